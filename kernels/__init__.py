@@ -1,0 +1,1 @@
+"""Triton and Gluon kernels: tensors in, tensors out. Importing a module here imports Triton."""

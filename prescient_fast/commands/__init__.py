@@ -1,0 +1,1 @@
+"""The subcommands of `prescient`. Each parses its options, then imports what it runs."""

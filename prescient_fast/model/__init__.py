@@ -1,0 +1,1 @@
+"""The language model, its future modules, and saving and loading them."""

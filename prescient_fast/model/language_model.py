@@ -1,0 +1,96 @@
+"""The AWD-LSTM language model of Merity et al. (2018), with the study's future modules."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from prescient_fast.corpus.vocabulary import Vocabulary
+from prescient_fast.errors import UserError
+from prescient_fast.model.config import Dropouts, FutureConfig, ModelConfig
+from prescient_fast.model.future import FutureModule, Predictor
+from prescient_fast.nn.lstm import LSTM, layer_weights
+from prescient_fast.ops.lstm import State, lstm_layer
+
+
+class Reading(NamedTuple):
+    """What the model makes of some tokens. Tensors are (steps, batch, width)."""
+
+    features: Tensor  # scored against `output_weight`, these give the next word
+    futures: list[Tensor]  # each future module's vectors
+    layers: list[Tensor]  # each layer's output, before dropout
+    dropped: Tensor  # the last layer's output, after dropout
+    state: list[State]
+
+
+class LanguageModel(nn.Module):
+    """Computes in its weights' dtype, or in autocast's. The state between calls is at least fp32."""
+
+    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        sizes = (config.embedding_size, *config.hidden_sizes)
+        if config.tied and sizes[0] != sizes[-1]:
+            raise UserError(f"a tied model's last layer ({sizes[-1]}) must match its embedding ({sizes[0]})")
+        self.config, self.vocabulary, self.dropouts = config, vocabulary, Dropouts()
+        words = len(vocabulary)
+        self.embedding = nn.Parameter(torch.empty(words, sizes[0]).uniform_(-0.1, 0.1))
+        self.layers = nn.ModuleList(map(LSTM, sizes, sizes[1:]))
+        self.decoder = None if config.tied else nn.Parameter(torch.empty(words, sizes[-1]).uniform_(-0.1, 0.1))
+        self.output_bias = nn.Parameter(torch.zeros(words))
+        self.futures = nn.ModuleList(map(self.new_future_module, config.futures))
+        vector_size = self.vector_size(config.futures[0]) if config.futures else sizes[-1]
+        self.predictor = Predictor(sizes[-1], vector_size, config.predictor) if config.predictor else None
+
+    @property
+    def output_weight(self) -> Tensor:
+        return self.embedding if self.decoder is None else self.decoder
+
+    def vector_size(self, future: FutureConfig) -> int:
+        return (self.output_weight if future.kind == "word" else self.embedding).shape[1]
+
+    def new_future_module(self, future: FutureConfig) -> FutureModule:
+        words = len(self.vocabulary) if future.kind == "word" else None
+        state_size = self.config.hidden_sizes[future.layer - 1]
+        return FutureModule(state_size, future.hidden_size, self.vector_size(future), words)
+
+    def zero_state(self, batch: int) -> list[State]:
+        dtype = torch.promote_types(self.embedding.dtype, torch.float32)
+        pairs = (self.embedding.new_zeros(2, batch, size, dtype=dtype) for size in self.config.hidden_sizes)
+        return [(pair[0], pair[1]) for pair in pairs]
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """The first layer's input, in the dtype that the layers compute in."""
+        x = F.embedding(tokens, self.embedding)
+        if self.training and self.dropouts.word:
+            x = x * F.dropout(x.new_ones(len(self.embedding), 1), self.dropouts.word)[tokens]
+        x = self._drop_per_sequence(x, self.dropouts.input)
+        device = x.device.type
+        return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+
+    def forward(self, tokens: Tensor, state: list[State] | None = None) -> Reading:
+        """Read `tokens`, (steps, batch), from `state` or from zeros."""
+        x, outputs, final = self.embed(tokens), [], []
+        for layer, before in zip(self.layers, state or self.zero_state(tokens.shape[1]), strict=True):
+            weights = layer_weights(layer)
+            recurrent = F.dropout(weights.recurrent, self.dropouts.weight, self.training)
+            output, after = lstm_layer(x, before, weights._replace(recurrent=recurrent))
+            outputs.append(output)
+            final.append(after)
+            is_last = len(outputs) == len(self.layers)
+            x = self._drop_per_sequence(output, self.dropouts.output if is_last else self.dropouts.between)
+        features, futures = self.read_out(outputs, x)
+        return Reading(features, futures, outputs, x, final)
+
+    def read_out(self, layers: list[Tensor], last: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The next-word features and the future vectors, from the layers' outputs."""
+        futures = [
+            module(layers[future.layer - 1], self.dropouts.future)
+            for module, future in zip(self.futures, self.config.futures, strict=True)
+        ]
+        if self.predictor is None:
+            return last, futures
+        return self.predictor(last, futures[0] if futures else None, self.dropouts.future), futures
+
+    def _drop_per_sequence(self, x: Tensor, share: float) -> Tensor:
+        return x * F.dropout(x.new_ones(x.shape[1:]), share) if self.training and share else x

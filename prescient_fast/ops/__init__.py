@@ -1,0 +1,1 @@
+"""Each operation once: its plain-PyTorch reference, its choice of kernel and its autograd."""

@@ -1,0 +1,43 @@
+"""Whether a kernel may run on a device, given the hardware and `PRESCIENT_BACKEND`."""
+
+import importlib.util
+import os
+
+import torch
+
+from prescient_fast.errors import UserError
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def requested_backend() -> str:
+    """`triton`, `torch`, or `auto` when the user leaves the choice to us."""
+    backend = os.environ.get("PRESCIENT_BACKEND") or "auto"
+    if backend not in ("auto", "triton", "torch"):
+        raise UserError(f"PRESCIENT_BACKEND must be triton or torch, not {backend!r}")
+    return backend
+
+
+def interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def device_obstacle(device: torch.device) -> str | None:
+    """Why no kernel can run on `device`, or None if they can."""
+    backend = requested_backend()
+    if backend == "torch":
+        return "PRESCIENT_BACKEND is torch"
+    if device.type != "cuda" and not (device.type == "cpu" and backend == "triton" and interpreting()):
+        return f"the tensors are on the {device.type} device"
+    if not _HAS_TRITON:
+        return "Triton is not installed"
+    if device.type == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0)):
+        return "the kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
+def use_kernel(obstacle: str | None) -> bool:
+    """True if nothing is in the way. Refuses to fall back where the user has forced the kernels."""
+    if obstacle is not None and requested_backend() == "triton":
+        raise UserError(f"PRESCIENT_BACKEND is triton, but no kernel applies: {obstacle}")
+    return obstacle is None

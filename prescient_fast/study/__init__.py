@@ -1,0 +1,1 @@
+"""The training loop, the experiments, their statistics and the report."""
