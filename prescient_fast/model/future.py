@@ -14,13 +14,14 @@ class FutureModule(nn.Module):
 
     def __init__(self, state_size: int, hidden_size: int, vector_size: int, words: int | None) -> None:
         super().__init__()
-        self.register_buffer("scale", torch.ones(()))  # brings the states to about unit variance
+        self.register_buffer("scale", torch.ones(state_size))  # brings each unit to about unit size
         self.hidden = nn.Linear(state_size, hidden_size)
         self.out = nn.Linear(hidden_size, vector_size)
         self.bias = None if words is None else nn.Parameter(torch.zeros(words))
 
     def forward(self, states: Tensor, dropout: float = 0.0) -> Tensor:
-        return self.out(F.dropout(F.gelu(self.hidden(states * self.scale)), dropout, self.training))
+        hidden = F.gelu(self.hidden(states * self.scale.to(states.dtype)))
+        return self.out(F.dropout(hidden, dropout, self.training))
 
 
 class Predictor(nn.Module):

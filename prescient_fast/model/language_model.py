@@ -36,7 +36,9 @@ class LanguageModel(nn.Module):
         words = len(vocabulary)
         self.embedding = nn.Parameter(torch.empty(words, sizes[0]).uniform_(-0.1, 0.1))
         self.layers = nn.ModuleList(map(LSTM, sizes, sizes[1:]))
-        self.decoder = None if config.tied else nn.Parameter(torch.empty(words, sizes[-1]).uniform_(-0.1, 0.1))
+        self.decoder = (
+            None if config.tied else nn.Parameter(torch.empty(words, sizes[-1]).uniform_(-0.1, 0.1))
+        )
         self.output_bias = nn.Parameter(torch.zeros(words))
         self.futures = nn.ModuleList(map(self.new_future_module, config.futures))
         vector_size = self.vector_size(config.futures[0]) if config.futures else sizes[-1]
