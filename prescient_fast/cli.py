@@ -1,12 +1,14 @@
 """The `prescient` command."""
 
 import sys
+from typing import NoReturn
 
 import typer
 
+from prescient_fast.commands.terminal import printable
 from prescient_fast.errors import UserError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.callback()
@@ -14,8 +16,20 @@ def _commands() -> None:
     """Train LSTM language models, study them and put them to work."""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Run a command and exit. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app()
+        status = app(arguments or ["--help"], prog_name="prescient", standalone_mode=False)
+    except typer.TyperException as error:
+        _fail(error.format_message(), error.exit_code)
     except UserError as error:
-        sys.exit(f"error: {error}")
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print("error:", printable(" ".join(message.split())), file=sys.stderr)
+    sys.exit(status)

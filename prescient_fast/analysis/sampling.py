@@ -1,0 +1,75 @@
+"""Continuing a batch of prompts, over token ids."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from prescient_fast.errors import UserError
+from prescient_fast.model.language_model import LanguageModel
+from prescient_fast.ops.lstm import State
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a word is drawn. The three apply in this order; a temperature of 0 is greedy."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.temperature < math.inf:
+            raise UserError(f"the temperature must be 0 or more, not {self.temperature}")
+        if self.top_k is not None and self.top_k < 1:
+            raise UserError(f"top-k must be 1 or more, not {self.top_k}")
+        if not 0 < self.top_p <= 1:
+            raise UserError(f"top-p must be above 0 and at most 1, not {self.top_p}")
+
+    def choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
+        """One word for each row of `logits`: the one whose share of the probability holds `uniform`."""
+        if self.temperature == 0:
+            return logits.argmax(1)
+        words = None
+        if self.top_k is not None or self.top_p < 1:
+            logits, words = logits.topk(min(self.top_k or logits.shape[1], logits.shape[1]))
+        mass = ((logits - logits.amax(1, keepdim=True)) / self.temperature).exp_().cumsum_(1)
+        total = mass[:, -1:]
+        if self.top_p < 1:
+            total = mass.gather(1, torch.searchsorted(mass, self.top_p * total))
+        chosen = torch.searchsorted(mass, (1 - uniform[:, None]) * total)
+        return (chosen if words is None else words.gather(1, chosen))[:, 0]
+
+
+@torch.no_grad()
+def sample(
+    model: LanguageModel, prompts: Sequence[Tensor] | Tensor, length: int, sampling: Sampling, seed: int = 0
+) -> Tensor:
+    """The `length` words that follow each prompt of one or more ids, read from zeros: (prompts, length)."""
+    device = model.embedding.device
+    uniforms = torch.rand(len(prompts), length, generator=torch.Generator().manual_seed(seed)).to(device)
+    state = _read(model, [prompt[:-1].to(device) for prompt in prompts])
+    words = [torch.stack([prompt[-1] for prompt in prompts]).to(device)]
+    for uniform in uniforms.T:
+        reading = model(words[-1][None], state)
+        logits = F.linear(reading.features[0], model.output_weight, model.output_bias)
+        words.append(sampling.choose(logits.float(), uniform))
+        state = reading.state
+    return torch.stack(words, 1)[:, 1:]
+
+
+def _read(model: LanguageModel, prompts: list[Tensor]) -> list[State]:
+    """The state at the end of each prompt."""
+    tokens, state = pad_sequence(prompts), model.zero_state(len(prompts))
+    lengths = torch.tensor([len(prompt) for prompt in prompts])
+    for start, stop in itertools.pairwise(sorted({0, *lengths.tolist()})):
+        live = (lengths >= stop).nonzero()[:, 0].to(tokens.device)
+        after = model(tokens[start:stop, live], [(h[live], c[live]) for h, c in state]).state
+        for (h, c), new in zip(state, after, strict=True):
+            h[live], c[live] = new
+    return state
