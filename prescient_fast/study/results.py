@@ -77,7 +77,7 @@ class LanguageModelRow(Measured):
 
 
 class WordClassRow(TypedDict):
-    """How often a source's first choice for the word at +n is right, on validation, for one group of words."""
+    """How often a source's first choice at +n is right, on validation, for one group of words."""
 
     source: str  # a source above, or `sampled`, which covers fewer positions
     n: int
