@@ -56,8 +56,8 @@ class Tokenizer:
         return [token.text for token in self.tokens(line, known)]
 
     def tokens(self, line: str, known: Container[str] = ()) -> list[Token]:
-        """The tokens of `line`, without `<eos>`. `known` is the vocabulary, for the "tokenised" mode."""
-        if self.mode != "tokenised":
+        """The tokens of `line`, without `<eos>`. `known` is the vocabulary, whose words stay whole."""
+        if self.mode == "prose":  # its corpus was split before there was a vocabulary
             known = ()
         tokens = []
         for chunk in line.split():
@@ -108,3 +108,12 @@ def _piece_pattern() -> re.Pattern[str]:
     letters = rf"[^\W{UNSPACED}]+(?:{mark}+[^\W{UNSPACED}]*)*"
     word = rf"{letters}(?:(?:['-]|(?<=\d)[.,](?=\d)){letters})*"
     return re.compile(rf"{word}|{UNK}|{EOS}|@[-.,]@|\.{{2,}}|-{{2,}}|.{mark}*")
+
+
+def looks_like_prose(sample: str) -> bool:
+    """Whether punctuation clings to the words, or a script without spaces runs on, in 1 chunk of 100."""
+    signs = re.findall(
+        rf"[^\s\d.,!?;][,!?;\u060c\u061f\u0964](?=\s)|[^\s.]\.$|[{UNSPACED}]{{12,}}", sample, re.M
+    )
+    sentence_ends = re.findall(r"[^\s.]{4}\. ", sample)  # longer than most abbreviations
+    return 100 * (len(signs) + len(sentence_ends)) > len(sample.split())

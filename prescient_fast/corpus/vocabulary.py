@@ -12,7 +12,7 @@ from prescient_fast.files import write_text
 
 
 class Vocabulary:
-    """Words in the order of their ids. Without a tokenizer, it follows the conventions that the words show."""
+    """Words in the order of their ids. The default tokenizer follows the conventions that they show."""
 
     def __init__(self, words: Iterable[str], tokenizer: Tokenizer | None = None) -> None:
         self.words = list(words)
