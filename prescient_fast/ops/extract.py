@@ -1,17 +1,27 @@
-"""States by token instead of by step and sequence."""
+"""States by token instead of by step and sequence, through the extension in csrc/ or plain PyTorch.
 
-from typing import NamedTuple
+Nothing here waits for the device, so it can all be captured in a CUDA graph.
+"""
+
+import importlib
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from prescient_fast.ops.backend import requested_backend
+
 IGNORE = -100  # the `ignore_index` of every loss
+
+# Set this once `pytest -m gpu tests/analysis` has passed: the extension then serves CUDA tensors by default.
+PASSED_ON_A_GPU = False
 
 
 class Spans(NamedTuple):
     """Where the sequences of a padded batch go in a table with one row per token. Both are (batch,) int64."""
 
-    starts: Tensor  # the row of each sequence's first step
+    starts: Tensor  # the row of each sequence's first step; rows outside the table are left out
     lengths: Tensor  # its steps that are not padding
 
     @classmethod
@@ -26,24 +36,97 @@ class Spans(NamedTuple):
 def gather_rows(
     states: Tensor,  # (steps, batch, width)
     spans: Spans,
-    out: Tensor,  # (rows, width), of any floating dtype
+    out: Tensor,  # (rows, width), contiguous, of any floating dtype
 ) -> None:
     """`out[starts[b] + t] = states[t, b]` for every step that is not padding."""
-    t, b = _real_steps(len(states), spans)
-    out[spans.starts[b] + t] = states[t, b].to(out.dtype)
+    if states.shape[2:] != out.shape[1:]:
+        raise ValueError(f"states of shape {tuple(states.shape)} do not fit rows of {tuple(out.shape[1:])}")
+    spans = _checked(states, spans, out)
+    if extension_obstacle(out.device):
+        return reference_gather_rows(states.detach(), spans, out)
+    states = states if states.stride(2) == 1 else states.contiguous()
+    source, target = (getattr(_extension().Dtype, str(t.dtype).removeprefix("torch.")) for t in (states, out))
+    layout = _layout(states, spans, out)
+    _extension().gather_rows(layout, states.data_ptr(), source, out.data_ptr(), target, _queue(out.device))
 
 
 def line_up_targets(
     tokens: Tensor,  # (steps, batch), int64
     spans: Spans,
-    out: Tensor,  # (rows, horizon), int64
+    out: Tensor,  # (rows, horizon), contiguous, int64
 ) -> None:
     """Give each token's row the words after it: column n is the +n word, or IGNORE past the end."""
-    t, b = _real_steps(len(tokens), spans)
-    ahead = t[:, None] + torch.arange(1, out.shape[1] + 1, device=out.device)
-    known = ahead < spans.lengths[b, None].clamp(max=len(tokens))
-    out[spans.starts[b] + t] = torch.where(known, tokens[ahead * known, b[:, None]], IGNORE)
+    if tokens.dim() != 2 or not tokens.dtype == out.dtype == torch.int64:
+        raise ValueError("tokens and their targets must be int64 matrices")
+    spans = _checked(tokens, spans, out)
+    if extension_obstacle(out.device):
+        return reference_line_up_targets(tokens, spans, out)
+    layout = _layout(tokens, spans, out)
+    _extension().line_up_targets(layout, tokens.data_ptr(), out.data_ptr(), IGNORE, _queue(out.device))
 
 
-def _real_steps(steps: int, spans: Spans) -> tuple[Tensor, ...]:
-    return (torch.arange(steps, device=spans.lengths.device)[:, None] < spans.lengths).nonzero(as_tuple=True)
+def reference_gather_rows(states: Tensor, spans: Spans, out: Tensor) -> None:
+    if not (states.numel() and out.numel()):
+        return
+    steps = torch.arange(len(states), device=out.device)[:, None]
+    rows = (spans.starts + steps).flatten()
+    kept = (steps < spans.lengths).flatten() & (rows >= 0) & (rows < len(out))
+    # Dropping the padding would wait for its count. It repeats a real step instead, or else row 0 itself.
+    slots = torch.where(kept, torch.arange(len(kept), device=out.device), kept.byte().argmax())
+    values = states.flatten(0, 1)[slots].to(out.dtype)
+    out[rows[slots] * kept.any()] = torch.where(kept.any(), values, out[:1])
+
+
+def reference_line_up_targets(tokens: Tensor, spans: Spans, out: Tensor) -> None:
+    steps, horizon = len(tokens), out.shape[1]
+    known = torch.arange(steps, device=out.device)[:, None] < spans.lengths
+    padded = torch.cat([tokens.where(known, IGNORE), tokens.new_full((horizon + 1, tokens.shape[1]), IGNORE)])
+    reference_gather_rows(padded[1:].unfold(0, horizon, 1)[:steps], spans, out)
+
+
+def extension_obstacle(device: torch.device) -> str | None:
+    """Why plain PyTorch does this work on `device`, or None if the extension does."""
+    if requested_backend() == "torch":
+        return "PRESCIENT_BACKEND is torch"
+    if _extension() is None:
+        return "the extension is not built: install again with nvcc on the PATH"
+    if device.type == "cpu":
+        return None
+    if device.type != "cuda" or torch.version.hip:
+        return "the extension needs a CPU or an NVIDIA GPU"
+    if not PASSED_ON_A_GPU and requested_backend() != "triton":
+        return "the extension has not yet been checked on a GPU; PRESCIENT_BACKEND=triton uses it"
+    return _device_error(torch.cuda.current_device() if device.index is None else device.index)
+
+
+@cache
+def _extension() -> Any:
+    try:
+        return importlib.import_module("prescient_fast._extract")
+    except ImportError:
+        return None
+
+
+@cache
+def _device_error(index: int) -> str | None:
+    return _extension().device_error(index) or None
+
+
+def _checked(source: Tensor, spans: Spans, out: Tensor) -> Spans:
+    """The extension sees only addresses, so all that it assumes is made sure of here."""
+    if source.device != out.device or out.dim() != 2 or not out.is_contiguous():
+        raise ValueError("`out` must be a contiguous matrix on its source's device")
+    if any(part.shape != source.shape[1:2] for part in spans):
+        raise ValueError(f"a batch of {source.shape[1]} needs as many starts and lengths")
+    return Spans(*(part.to(out.device, torch.int64).contiguous() for part in spans))
+
+
+def _layout(source: Tensor, spans: Spans, out: Tensor) -> Any:
+    addresses = (part.data_ptr() for part in spans)
+    return _extension().Layout(*source.shape[:2], *source.stride()[:2], *addresses, *out.shape)
+
+
+def _queue(device: torch.device) -> Any:
+    if device.type == "cpu":
+        return _extension().Queue(-1, 0)
+    return _extension().Queue(device.index, torch.cuda.current_stream(device).cuda_stream)
