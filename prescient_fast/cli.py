@@ -6,9 +6,11 @@ from typing import NoReturn
 import typer
 
 from prescient_fast.commands.terminal import printable
+from prescient_fast.commands.train import train
 from prescient_fast.errors import UserError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.command()(train)
 
 
 @app.callback()

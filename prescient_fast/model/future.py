@@ -29,16 +29,18 @@ class Predictor(nn.Module):
 
     def __init__(self, width: int, vector_size: int, config: PredictorConfig) -> None:
         super().__init__()
-        self.feed, self.vector_size = config.feed, vector_size
+        self.config, self.vector_size = config, vector_size
         self.hidden = nn.Linear(width + vector_size, config.hidden_size)
         self.out = nn.Linear(config.hidden_size, width)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
 
     def forward(self, last: Tensor, vector: Tensor | None, dropout: float = 0.0) -> Tensor:
-        if vector is None or self.feed != "future":
+        if vector is None or self.config.feed != "future":
             vector = last.new_zeros(*last.shape[:-1], self.vector_size)
-            if self.feed == "noise" and self.training:  # like dropout, noise gives way to its mean in use
+            if (
+                self.config.feed == "noise" and self.training
+            ):  # like dropout, noise gives way to its mean in use
                 vector.normal_()
         hidden = F.gelu(self.hidden(torch.cat([last, vector], -1)))
         return last + self.out(F.dropout(hidden, dropout, self.training))

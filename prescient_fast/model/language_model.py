@@ -1,5 +1,8 @@
 """The AWD-LSTM language model of Merity et al. (2018), with the study's future modules."""
 
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,7 +11,7 @@ from torch import Tensor, nn
 
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
-from prescient_fast.model.config import Dropouts, FutureConfig, ModelConfig
+from prescient_fast.model.config import Dropouts, FutureConfig, FutureKind, ModelConfig
 from prescient_fast.model.future import FutureModule, Predictor
 from prescient_fast.nn.lstm import LSTM, layer_weights
 from prescient_fast.ops.lstm import State, lstm_layer
@@ -40,21 +43,30 @@ class LanguageModel(nn.Module):
             None if config.tied else nn.Parameter(torch.empty(words, sizes[-1]).uniform_(-0.1, 0.1))
         )
         self.output_bias = nn.Parameter(torch.zeros(words))
-        self.futures = nn.ModuleList(map(self.new_future_module, config.futures))
-        vector_size = self.vector_size(config.futures[0]) if config.futures else sizes[-1]
+        self.futures = nn.ModuleList(map(self._new_future_module, config.futures))
+        vector_size = self.vector_size(config.futures[0].kind) if config.futures else sizes[-1]
         self.predictor = Predictor(sizes[-1], vector_size, config.predictor) if config.predictor else None
 
     @property
     def output_weight(self) -> Tensor:
         return self.embedding if self.decoder is None else self.decoder
 
-    def vector_size(self, future: FutureConfig) -> int:
-        return (self.output_weight if future.kind == "word" else self.embedding).shape[1]
+    def vector_size(self, kind: FutureKind) -> int:
+        return (self.output_weight if kind == "word" else self.embedding).shape[1]
 
-    def new_future_module(self, future: FutureConfig) -> FutureModule:
+    def _new_future_module(self, future: FutureConfig) -> FutureModule:
         words = len(self.vocabulary) if future.kind == "word" else None
         state_size = self.config.hidden_sizes[future.layer - 1]
-        return FutureModule(state_size, future.hidden_size, self.vector_size(future), words)
+        return FutureModule(state_size, future.hidden_size, self.vector_size(future.kind), words)
+
+    def with_heads(
+        self, futures: Mapping[FutureConfig, FutureModule], predictor: Predictor | None = None
+    ) -> "LanguageModel":
+        """A copy with copies of these modules in place of its own."""
+        model = copy.deepcopy(self, {id(self.vocabulary): self.vocabulary})
+        model.futures, model.predictor = copy.deepcopy((nn.ModuleList(futures.values()), predictor))
+        model.config = replace(self.config, futures=tuple(futures), predictor=predictor and predictor.config)
+        return model.train(self.training)
 
     def zero_state(self, batch: int) -> list[State]:
         dtype = torch.promote_types(self.embedding.dtype, torch.float32)

@@ -1,0 +1,53 @@
+"""Continuing validation prompts, to see whether A and B ease the failures of generated text."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import torch
+
+from prescient_fast.analysis.sampling import Sampling, sample
+from prescient_fast.model.language_model import LanguageModel
+from prescient_fast.study.degeneration import measure
+from prescient_fast.study.results import GenerationRow
+from prescient_fast.study.training.session import Session
+
+Decoding = Literal["greedy", "sampled", "text"]
+DECODINGS: dict[Decoding, Sampling] = {"greedy": Sampling(temperature=0), "sampled": Sampling()}
+SAMPLES_KEPT = 3
+
+
+def measure_generation(models: Mapping[str, LanguageModel], session: Session) -> list[GenerationRow]:
+    """Every model gets the same prompts and the same random numbers."""
+    vocabulary, length = session.corpus.vocabulary, session.settings.evaluation.generated_length
+    prompts, truths = _prompts(session)
+
+    def row(model: str, decoding: Decoding, continuations: list[list[int]]) -> GenerationRow:
+        pairs = zip(prompts[:SAMPLES_KEPT].tolist(), continuations, strict=False)
+        samples = [[" ".join(vocabulary.decode(ids)) for ids in pair] for pair in pairs]
+        measures = measure(continuations, vocabulary.eos)
+        return GenerationRow(
+            model=model, decoding=decoding, prompts=len(prompts), measures=measures, samples=samples
+        )
+
+    rows = [row("text", "text", truths.tolist())]
+    inputs = torch.from_numpy(np.insert(prompts, 0, vocabulary.eos, axis=1)).long()
+    with session.progress("generating", len(models) * len(DECODINGS)) as advance, session.half_precision():
+        for name, model in models.items():
+            for decoding, sampling in DECODINGS.items():
+                words = sample(model, inputs, length, sampling, session.seed_for("generation"))
+                rows.append(row(name, decoding, words.tolist()))
+                advance(1)
+    return rows
+
+
+def _prompts(session: Session) -> tuple[np.ndarray, np.ndarray]:
+    """The openings of lines that go on after them, spread over the split, and what truly follows."""
+    text, settings = session.corpus.valid, session.settings.evaluation
+    ends = np.union1d(np.flatnonzero(text == session.corpus.vocabulary.eos), [len(text) - 1])
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    size = int(np.clip((ends - starts).max() - 1, 0, settings.prompt_length))
+    starts = starts[ends - starts >= min(size + 1, (ends - starts).max())]
+    starts = starts[np.linspace(0, len(starts) - 1, min(settings.prompts, len(starts)), dtype=int)]
+    passages = text.take(starts[:, None] + np.arange(size + settings.generated_length), mode="wrap")
+    return passages[:, :size], passages[:, size:]

@@ -1,0 +1,1 @@
+"""What is trained: the base model, the probes, and the models of Table 3."""

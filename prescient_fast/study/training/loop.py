@@ -1,0 +1,165 @@
+"""The training loop that every experiment shares."""
+
+import math
+import time
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prescient_fast.errors import UserError
+from prescient_fast.model.stream import Carried, Columns
+from prescient_fast.ops.extract import IGNORE
+from prescient_fast.ops.replay import replayable
+from prescient_fast.study.settings import Schedule
+from prescient_fast.study.training.batches import Batches
+from prescient_fast.study.training.optimiser import Member, Optimiser
+from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.store import Saved, checkpoint_of
+
+CHECK_STEPS = 256  # of held-out text, read at a time
+
+
+class Losses(NamedTuple):
+    total: Tensor  # to minimise
+    measured: Tensor  # (members,): the mean loss by which each member is judged
+    state: Carried
+
+
+class Experiment(nn.Module):
+    """Called on a (steps + horizon, batch) window of tokens and a state, it gives `Losses`."""
+
+    members: list[Member]
+    horizon: int  # how far past a token its furthest target lies
+
+    def zero_state(self, batch: int) -> Carried:
+        raise NotImplementedError
+
+
+class Plan(NamedTuple):
+    name: str
+    batches: Batches
+    steps: int
+    schedule: Schedule
+    held_out: np.ndarray
+
+
+class History(TypedDict):
+    """One member's losses at each check."""
+
+    steps: list[int]
+    train: list[float]
+    held_out: list[float]
+
+
+def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]:
+    """Train, from a checkpoint if there is one, and leave each member at its best held-out loss."""
+    team, device, members = session.team, session.device, len(experiment.members)
+    batch, every = session.settings.recipe.batch_size // team.size, session.settings.checkpoint
+    checks = {math.ceil(plan.steps * (n + 1) / plan.schedule.checks) for n in range(plan.schedule.checks)}
+
+    optimiser = Optimiser(experiment.members, plan.schedule, device)
+    shared = team.sharing_gradients(experiment.train())
+    window = torch.zeros(plan.batches.length + experiment.horizon, batch, dtype=torch.int64, device=device)
+    state = experiment.zero_state(batch)
+    sums = torch.zeros(2, members, device=device)  # of losses and of gradient norms, since the last check
+
+    def take_step() -> None:
+        with session.half_precision():
+            losses = shared(window, state)
+        losses.total.backward()
+        sums.add_(torch.stack([losses.measured, optimiser.step()]))
+        for name, value in losses.state.items():
+            state[name].copy_(value.detach())
+
+    tensors = optimiser.tensors() | {"sums": sums}
+    done, histories = _resume(plan, session, tensors, members)
+    # DistributedDataParallel rebuilds its buckets as it goes, so only a lone process is replayed.
+    step = replayable(take_step, list(tensors.values())) if team.size == 1 else take_step
+    saved_at = time.monotonic()
+
+    with session.progress(plan.name, plan.steps, done) as advance:
+        while done < plan.steps:
+            # A leg starts from a seed and a zero state, so a checkpoint needs to hold neither.
+            leg = range(done, min(done + every.steps, plan.steps))
+            session.reseed("leg", done, team.rank)
+            for value in state.values():
+                value.zero_()
+            tokens = plan.batches.windows(leg, experiment.horizon)[:, :, team.rank :: team.size]
+            inputs = zip(
+                torch.from_numpy(tokens).to(device), optimiser.knob_table(leg, plan.steps), strict=True
+            )
+
+            for next_window, next_knobs in inputs:
+                window.copy_(next_window)
+                optimiser.knobs.copy_(next_knobs)
+                step()
+                advance(1)
+                done += 1
+                if done in checks:
+                    with optimiser.averaged():
+                        held_out = team.mean(held_out_losses(experiment, plan.held_out, session))
+                    _require_finite(torch.cat([team.mean(sums), held_out[None]]), plan, done)
+                    for member in _record(histories, done, team.mean(sums[0]), held_out):
+                        optimiser.keep_as_best(member)
+                    sums.zero_()
+
+            _require_finite(sums.copy_(team.mean(sums)), plan, done)
+            if done < plan.steps and time.monotonic() - saved_at >= every.seconds:
+                session.store.write(checkpoint_of(plan.name), Saved([done, histories], tensors))
+                saved_at = time.monotonic()
+
+    optimiser.restore_best()
+    experiment.eval()
+    return histories
+
+
+@torch.no_grad()
+def held_out_losses(experiment: Experiment, text: np.ndarray, session: Session) -> Tensor:
+    """Each member's mean loss by a quick reading, in columns that start from zeros: for choices only."""
+    text = text[: session.settings.evaluation.check_tokens]
+    count = min(session.settings.recipe.batch_size, max(1, len(text) // CHECK_STEPS))
+    columns = Columns(text, session.corpus.vocabulary.eos, count, session.device)
+    state, totals = experiment.zero_state(columns.count), []
+    experiment.eval()
+    for _, window in columns.windows(CHECK_STEPS, experiment.horizon):
+        with session.half_precision():
+            _, measured, state = experiment(window, state)
+        totals.append(measured * (window[1 : len(window) - experiment.horizon + 1] != IGNORE).sum())
+    experiment.train()
+    return torch.stack(totals).sum(0) / len(text)
+
+
+def _resume(
+    plan: Plan, session: Session, tensors: dict[str, Tensor], members: int
+) -> tuple[int, list[History]]:
+    saved = session.store.read(checkpoint_of(plan.name))
+    if saved is None:
+        return 0, [History(steps=[], train=[], held_out=[]) for _ in range(members)]
+    for name, tensor in tensors.items():
+        tensor.copy_(saved.tensors[name])
+    done, histories = saved.facts
+    session.console.print(f"Resuming {plan.name} from step {done:,} of {plan.steps:,}.")
+    return done, histories
+
+
+def _record(histories: list[History], done: int, train_sums: Tensor, held_out: Tensor) -> list[int]:
+    """Add a check to the histories, and return the members that are at their best so far."""
+    improved = []
+    for member, (total, loss) in enumerate(zip(train_sums.tolist(), held_out.tolist(), strict=True)):
+        history = histories[member]
+        if loss < min(history["held_out"], default=math.inf):
+            improved.append(member)
+        history["train"].append(total / (done - max(history["steps"], default=0)))
+        history["held_out"].append(loss)
+        history["steps"].append(done)
+    return improved
+
+
+def _require_finite(values: Tensor, plan: Plan, done: int) -> None:
+    if not values.isfinite().all():
+        raise UserError(
+            f"the loss of {plan.name} was no longer finite by step {done:,}: lower its rates. "
+            "Finished stages and the last good checkpoint are kept"
+        )

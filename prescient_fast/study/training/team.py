@@ -1,0 +1,72 @@
+"""The processes of one run: just this one, or those that torchrun started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from prescient_fast.errors import UserError
+
+PATIENCE = timedelta(hours=24)  # the others wait while the leader alone evaluates
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_leader(self) -> bool:
+        """The leader alone prints and writes."""
+        return self.rank == 0
+
+    def wait(self) -> None:
+        if self.size > 1:
+            dist.barrier()
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over processes, which is the same on each, so that all decide alike."""
+        values = values.clone()
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values / self.size
+
+    def sharing_gradients(self, module: nn.Module) -> nn.Module:
+        return DistributedDataParallel(module, broadcast_buffers=False) if self.size > 1 else module
+
+
+@contextmanager
+def join_team(device_name: str) -> Iterator[Team]:
+    size = int(os.environ["WORLD_SIZE"]) if dist.is_torchelastic_launched() else 1
+    device = _choose_device(device_name, int(os.environ["LOCAL_RANK"]) if size > 1 else None)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if size == 1:
+        yield Team(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+    try:
+        yield Team(device, dist.get_rank(), size)
+    finally:
+        dist.destroy_process_group()
+
+
+def _choose_device(name: str, local_rank: int | None) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    kind, _, number = name.partition(":")
+    if kind != "cuda" or not (number or "0").isdecimal():
+        raise UserError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    index = int(number or 0) + (local_rank or 0)
+    if index >= torch.cuda.device_count():
+        raise UserError(f"there is no cuda:{index}: PyTorch sees {torch.cuda.device_count()} GPUs")
+    return torch.device(kind, index)
