@@ -44,7 +44,7 @@ class Corpus:
 
 
 def load_corpus(settings: CorpusSettings, vocabulary: Vocabulary | None = None) -> Corpus:
-    """Read the texts that `settings` names, under a model's `vocabulary` or one made from the training text."""
+    """Read the texts of `settings`, under a model's `vocabulary` or one made from the training text."""
     sources = _find_sources(settings)
     folder = _cache_root() / _cache_key(sources, settings, vocabulary)
     with suppress(OSError, ValueError, KeyError, EOFError):  # not cached yet, or damaged

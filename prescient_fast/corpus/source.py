@@ -47,12 +47,12 @@ def file_source(path: Path, encoding: str) -> Source:
 
 
 def folder_sources(folder: Path, encoding: str) -> dict[str, Source]:
-    """The train, valid and test files of a folder, under names such as `wiki.train.tokens` or `dev.txt.gz`."""
+    """A folder's train, valid and test files, under names such as `wiki.train.tokens` or `dev.txt.gz`."""
     try:
         files = sorted(file for file in folder.iterdir() if file.is_file() and file.name[0] != ".")
     except OSError as error:
         raise UserError(f"cannot read {folder}: {error.strerror}") from error
-    paths = {}
+    paths: dict[str, Path] = {}
     for split, names in SPLIT_NAMES.items():
         found = [file for file in files if names & set(re.split(r"[\W\d_]+", file.name.lower()))]
         if len(found) > 1:  # a script or a log may lie beside the text

@@ -52,16 +52,20 @@ def classify(words: Sequence[str]) -> np.ndarray:
 
 
 def context_masks(tokens: np.ndarray, words: Sequence[str]) -> dict[str, np.ndarray]:
-    """For each of `CONTEXTS`, whether the text up to and including each token is in it.
+    """For each of `CONTEXTS`, which tokens are in it. These sort the words to predict, as classes do.
 
-    A list is a comma that closes a short item, itself opened by a comma: "James Storm , Matt Hardy ,".
+    A list is two or more short items in a row, each between commas, with the commas that close them.
     """
-    is_comma = np.array([word in (",", "、", "\u060c") for word in words])[tokens]
+    after_number = np.zeros(len(tokens), bool)
+    after_number[1:] = classify(words)[tokens[:-1]] == CLASSES.index("number")
+
+    is_comma = np.array([word in (",", "\u3001", "\u060c") for word in words])[tokens]
     commas, line = np.flatnonzero(is_comma), np.cumsum(np.array([word == EOS for word in words])[tokens])
-    closes_item = (np.diff(commas) <= LONGEST_ITEM + 1) & (np.diff(line[commas]) == 0)
+    short = (np.diff(commas) <= LONGEST_ITEM + 1) & (np.diff(line[commas]) == 0)
     inside_list = np.zeros(len(tokens), bool)
-    inside_list[commas[1:][closes_item]] = True
-    return {AFTER_NUMBER: classify(words)[tokens] == CLASSES.index("number"), INSIDE_LIST: inside_list}
+    for item in np.flatnonzero(short[:-1] & short[1:]):
+        inside_list[commas[item] + 1 : commas[item + 2] + 1] = True
+    return {AFTER_NUMBER: after_number, INSIDE_LIST: inside_list}
 
 
 def _class_of(word: str) -> str:
