@@ -1,4 +1,4 @@
-"""Writing files and folders so that a crash leaves the old version or the new, never a part."""
+"""Writing files and folders so that a crash never leaves a part of one under its name."""
 
 import json
 import os
@@ -18,10 +18,12 @@ UNFINISHED = ".partial"  # ends the hidden name of whatever is still being writt
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path` if the block ends well."""
+    if path.exists() and not path.is_file():
+        raise UserError(f"cannot write {path}: it is a folder or a device")
     with _draft_of(path) as draft:
         yield draft
         _flush(draft)
-        draft.replace(path)
+        draft.replace(path.resolve())
 
 
 @contextmanager
@@ -34,9 +36,10 @@ def atomic_folder(path: Path) -> Iterator[Path]:
             if file.is_file():
                 _flush(file)
         old = draft.with_suffix(".old" + UNFINISHED)
-        if path.is_dir():
-            path.rename(old)  # no system call swaps folders portably
-        draft.rename(path)
+        target = path.resolve()
+        if target.is_dir():
+            target.rename(old)  # no system call swaps folders portably
+        draft.rename(target)
         _remove(old)
 
 
@@ -67,15 +70,13 @@ def read_json(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Path]:
-    draft = path.absolute().parent / f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}"
+    draft = path.resolve().parent / f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}"
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
         finally:
             _remove(draft)
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 

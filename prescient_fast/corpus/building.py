@@ -17,6 +17,7 @@ from prescient_fast.errors import UserError
 from prescient_fast.files import write_json
 
 DEFAULT_FUTURE_SHARE = 0.1
+SAMPLE = 200_000  # characters that tell prose from tokenised text
 FEWEST_TOKENS = 20  # in each split
 
 
@@ -75,7 +76,11 @@ def build(
 def _is_prose(source: Source, settings: CorpusSettings) -> bool:
     if settings.tokenize != "auto":
         return settings.tokenize == "prose"
-    return looks_like_prose(next(iter(source.blocks()), ""))
+    sample = ""
+    for block in source.blocks():
+        if len(sample := sample + block) >= SAMPLE:
+            break
+    return looks_like_prose(sample)
 
 
 def _read(
@@ -109,7 +114,8 @@ def _choose_words(train: Part, prose: bool, settings: CorpusSettings) -> Vocabul
         )
     if len(words) == 2:
         raise UserError(f"no word of {train.text.name} is common enough: lower --min-count")
-    return Vocabulary(words, Tokenizer("prose", settings.lowercase) if prose else None)
+    tokenizer = Tokenizer("prose", settings.lowercase) if prose else Tokenizer.for_words(train.text.words)
+    return Vocabulary(words, tokenizer)
 
 
 def _refuse_copies(texts: dict[str, TokenFile]) -> None:

@@ -18,6 +18,7 @@ Span = tuple[int, int]  # start and stop, in tokens
 MAX_DISTINCT = 5_000_000
 MAX_CHUNK = 1_000_000  # characters without white space
 REMEMBERED_CHUNKS = 1_000_000
+WRITTEN_EOS = re.compile(rf"{EOS}[ \t]*\n")  # some corpora end their lines in it already
 STRIDE = 1 << 21  # tokens in memory at once
 
 
@@ -32,7 +33,8 @@ class TokenFile:
         with path.open("wb") as file:
             for block in _whole_chunks(source):
                 digest.update(block.encode())
-                file.write(b"".join(map(packed.__getitem__, block.replace("\n", f" {EOS} ").split())))
+                chunks = WRITTEN_EOS.sub("\n", block).replace("\n", f" {EOS} ").split()
+                file.write(b"".join(map(packed.__getitem__, chunks)))
                 if len(ids) > MAX_DISTINCT:
                     raise UserError(f"{source.name} is past the limit of {MAX_DISTINCT:,} different words")
             self.length = file.tell() // 4
@@ -73,18 +75,15 @@ class _Packed(dict[str, bytes]):
 
 
 def _whole_chunks(source: Source) -> Iterator[str]:
-    """The source's blocks, cut at white space."""
+    """The source's blocks, cut at a line's end or before their last word."""
     rest, size = "", 0
     for block in source.blocks():
         size += len(block)
         if size > MAX_SIZE:
             raise too_large(source.name)
-        if space := re.search(r"\s", block[::-1]):
-            cut = len(block) - space.start()
-            yield rest + block[:cut]
-            rest = block[cut:]
-        elif len(rest := rest + block) > MAX_CHUNK:
-            raise UserError(
-                f"{source.name} runs for over {MAX_CHUNK:,} characters without a space or line end"
-            )
+        text = rest + block
+        cut = len(text) if text.endswith("\n") or not text.strip() else text.rfind(text.rsplit(None, 1)[-1])
+        yield text[:cut]
+        if len(rest := text[cut:]) > MAX_CHUNK:
+            raise UserError(f"{source.name} runs for over {MAX_CHUNK:,} characters without a space")
     yield rest

@@ -20,6 +20,7 @@ ENDINGS = {
     "penn": re.compile(r"(?<=.)(?=(?:n't|'(?:s|m|d|re|ve|ll))$)", re.IGNORECASE),
 }
 JOINER = re.compile(r"(-|(?<=\d)[.,](?=\d))")
+SPLIT_OFF = frozenset([".", ",", "@-@"])  # standing alone, they show that a line is already tokenised
 LONGEST_MERGE = 8  # pieces in a known word such as "U.S.A."
 
 
@@ -33,13 +34,18 @@ class Tokenizer:
     """How text becomes tokens. It is saved with a model, so that new text is split as its corpus was.
 
     `mode` is "prose" to split punctuation from words, "spaces" to split at white space alone, or
-    "tokenised" for a corpus that came already split: its words stay whole, and all else is read as prose.
+    "tokenised" for a corpus that came already split: its words, and lines like its own, stay as they are,
+    and all else is read as prose.
     """
 
     mode: Literal["prose", "spaces", "tokenised"] = "prose"
     lowercase: bool = False
     contractions: Literal["whole", "apostrophe", "penn"] = "whole"  # don't, don 't, do n't
     joiners: bool = False  # WikiText's "well @-@ known", "1 @,@ 000" and "3 @.@ 5"
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("prose", "spaces", "tokenised") or self.contractions not in ("whole", *ENDINGS):
+            raise ValueError(f"there is no {self}")
 
     @classmethod
     def for_words(cls, words: Collection[str]) -> "Tokenizer":
@@ -59,11 +65,12 @@ class Tokenizer:
         """The tokens of `line`, without `<eos>`. `known` is the vocabulary, whose words stay whole."""
         if self.mode == "prose":  # its corpus was split before there was a vocabulary
             known = ()
-        tokens = []
-        for chunk in line.split():
+        chunks, tokens = line.split(), []
+        is_split = self.mode == "spaces" or (self.mode == "tokenised" and not SPLIT_OFF.isdisjoint(chunks))
+        for chunk in chunks:
             if chunk in known:
                 tokens.append(Token(chunk, chunk))
-            elif self.mode == "spaces" or (chunk.isascii() and chunk.isalnum()):
+            elif is_split or (chunk.isascii() and chunk.isalnum()):
                 tokens.append(Token(self._fold(chunk), chunk))
             else:
                 tokens += self._merge_known(list(self._pieces(chunk)), known)

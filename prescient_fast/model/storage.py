@@ -43,17 +43,31 @@ def load(folder: Path | str, device: torch.device | str = "cpu") -> LanguageMode
         weights = safetensors.torch.load_file(folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{folder / WEIGHTS} is missing or damaged: {error}") from error
-    if "embedding" in weights and len(weights["embedding"]) != len(words):
-        rows = len(weights["embedding"])
+    if "output_bias" in weights and (rows := weights["output_bias"].numel()) != len(words):
         raise UserError(f"{folder / WORDS} has {len(words):,} words, but the model has {rows:,}")
     try:
         vocabulary = Vocabulary(words, Tokenizer(**saved["tokenizer"]))
         with torch.device("meta"):  # draws no random numbers and takes no memory
             model = LanguageModel(_model_config(**saved["model"]), vocabulary)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{folder} is damaged: {error}") from error
+        cause = f"{CONFIG} lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise UserError(f"{folder} is damaged: {cause}") from error
+    _check_weights(weights, model, folder)
     model.load_state_dict(weights, assign=True)
     return model.to(device).eval()
+
+
+def _check_weights(weights: dict[str, torch.Tensor], model: LanguageModel, folder: Path) -> None:
+    expected = {name: tuple(value.shape) for name, value in model.state_dict().items()}
+    found = {name: tuple(value.shape) for name, value in weights.items()}
+    for name in expected | found:
+        if found.get(name) != expected.get(name):
+            shapes = (
+                f"{found.get(name, 'absent')} in {WEIGHTS} and {expected.get(name, 'absent')} in {CONFIG}"
+            )
+            raise UserError(f"{folder} is damaged: {name} is {shapes}")
+        if not weights[name].is_floating_point() or weights[name].sum().isnan():
+            raise UserError(f"{folder} is damaged: {name} does not hold real numbers")
 
 
 def _model_config(
