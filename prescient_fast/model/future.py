@@ -42,5 +42,7 @@ class Predictor(nn.Module):
                 self.config.feed == "noise" and self.training
             ):  # like dropout, noise gives way to its mean in use
                 vector.normal_()
-        hidden = F.gelu(self.hidden(torch.cat([last, vector], -1)))
+        # Both at unit size, like the noise: a vector trained on cosines may have any length.
+        both = torch.cat([F.rms_norm(x, x.shape[-1:], eps=1e-6) for x in (last, vector)], -1)
+        hidden = F.gelu(self.hidden(both))
         return last + self.out(F.dropout(hidden, dropout, self.training))

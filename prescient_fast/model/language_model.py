@@ -1,9 +1,9 @@
 """The AWD-LSTM language model of Merity et al. (2018), with the study's future modules."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,8 @@ from prescient_fast.model.config import Dropouts, FutureConfig, FutureKind, Mode
 from prescient_fast.model.future import FutureModule, Predictor
 from prescient_fast.nn.lstm import LSTM, layer_weights
 from prescient_fast.ops.lstm import State, lstm_layer
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Reading(NamedTuple):
@@ -38,12 +40,12 @@ class LanguageModel(nn.Module):
         self.config, self.vocabulary, self.dropouts = config, vocabulary, Dropouts()
         words = len(vocabulary)
         self.embedding = nn.Parameter(torch.empty(words, sizes[0]).uniform_(-0.1, 0.1))
-        self.layers = nn.ModuleList(map(LSTM, sizes, sizes[1:]))
+        self.layers = _listed(map(LSTM, sizes, sizes[1:]))
         self.decoder = (
             None if config.tied else nn.Parameter(torch.empty(words, sizes[-1]).uniform_(-0.1, 0.1))
         )
         self.output_bias = nn.Parameter(torch.zeros(words))
-        self.futures = nn.ModuleList(map(self._new_future_module, config.futures))
+        self.futures = _listed(map(self._new_future_module, config.futures))
         vector_size = self.vector_size(config.futures[0].kind) if config.futures else sizes[-1]
         self.predictor = Predictor(sizes[-1], vector_size, config.predictor) if config.predictor else None
 
@@ -64,7 +66,7 @@ class LanguageModel(nn.Module):
     ) -> "LanguageModel":
         """A copy with copies of these modules in place of its own."""
         model = copy.deepcopy(self, {id(self.vocabulary): self.vocabulary})
-        model.futures, model.predictor = copy.deepcopy((nn.ModuleList(futures.values()), predictor))
+        model.futures, model.predictor = copy.deepcopy((_listed(futures.values()), predictor))
         model.config = replace(self.config, futures=tuple(futures), predictor=predictor and predictor.config)
         return model.train(self.training)
 
@@ -108,3 +110,8 @@ class LanguageModel(nn.Module):
 
     def _drop_per_sequence(self, x: Tensor, share: float) -> Tensor:
         return x * F.dropout(x.new_ones(x.shape[1:]), share) if self.training and share else x
+
+
+def _listed(modules: Iterable[ModuleT]) -> Sequence[ModuleT]:
+    """A ModuleList whose items keep their type."""
+    return cast(Sequence[ModuleT], nn.ModuleList(modules))

@@ -1,6 +1,7 @@
 """Running the same GPU work again without its Python and launch costs."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[
         return step
     with torch.cuda.device(device):
         before = [tensor.detach().clone() for tensor in changed]
-        side = torch.cuda.Stream()
+        side = _side_stream(device)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_CALLS):
@@ -31,3 +32,9 @@ def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[
         with torch.cuda.graph(graph, stream=side):
             step()
     return graph.replay
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same one, since cuBLAS keeps a workspace for each stream that it meets."""
+    return torch.cuda.Stream(device)

@@ -73,7 +73,7 @@ class Trial(TypedDict):
 class LanguageModelRow(Measured):
     model: str
     changed: BySplit  # the share of tokens at which its first choice is not the base model's
-    trials: list[Trial]  # best first; empty for base and A-scratch
+    trials: list[Trial]  # best first; none for base, and one for A-scratch, which takes A's λ
 
 
 class WordClassRow(TypedDict):

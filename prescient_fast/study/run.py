@@ -44,7 +44,7 @@ def run_study(settings: Settings, out: Path) -> None:
             markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not team.is_leader
         )
         base, settings = _given_base(settings)
-        corpus = load_corpus(settings.corpus, base and base.vocabulary)
+        corpus = load_corpus(settings.corpus, base.vocabulary if base else None)
         _check_sizes(settings, corpus, team)
         folder = RunFolder(out, settings.seed)
         claim = folder.claimed(_identity(settings, corpus, team)) if team.is_leader else nullcontext()

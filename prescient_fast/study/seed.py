@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
+from typing import cast
 
 import torch
 
@@ -43,7 +44,7 @@ def study_seed(given_base: LanguageModel | None, models_folder: Path, session: S
         return Saved({"language_models": rows, "examples": find_examples(models, gains, session.corpus)})
 
     once = session.store.once
-    run: Run = {
+    run = {
         "seed": session.settings.seed,
         "settings": _without_none(asdict(session.settings)),
         "versions": _versions(),
@@ -56,7 +57,7 @@ def study_seed(given_base: LanguageModel | None, models_folder: Path, session: S
     }
     for name, model in models.items():
         save(model, models_folder / name)
-    return run
+    return cast(Run, run)
 
 
 def _curves(contenders: Mapping[str, Contender], probes: Probes) -> list[Curve]:

@@ -33,11 +33,11 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class DropoutSettings:
-    word: Share = 0.1
-    input: Share = 0.4
+    word: Share = 0.09
+    input: Share = 0.375
     between: Share = 0.2
-    output: Share = 0.35
-    weight: Share = 0.3
+    output: Share = 0.325
+    weight: Share = 0.275
     future: Share = 0.15
 
 
@@ -56,14 +56,14 @@ class Schedule:
     hold: Share = 0.4  # then the rate falls in a line
     floor: Share = 0.05  # to this share of itself
     average: Share = 0.08  # the result averages about this share of the latest steps
-    checks: Count = 12  # readings of the held-out text; the best one's weights are kept
+    checks: Count = 10  # readings of the held-out text; the best one's weights are kept
 
 
 @dataclass(frozen=True)
 class Recipe(Schedule):
     """Training a whole language model."""
 
-    epochs: Positive = 24.0
+    epochs: Positive = 20.0
     batch_size: Count = 80  # of every experiment, over all processes
     sequence_length: Several = 70
     activation_penalty: Amount = 2.0
@@ -84,7 +84,7 @@ class ProbeSettings(Schedule):
     warm_up: Share = 0.05
     hold: Share = 0.3
     average: Share = 0.15
-    steps: Count = 900
+    steps: Count = 800
     hidden_size: Count = 1024
     distances: tuple[Count, ...] = (1, 2, 3)
     windows: tuple[Count, ...] = (1, 3, 10)

@@ -69,9 +69,9 @@ def _example(
     )
 
 
-def _top(count: int, vectors: Tensor, bias: Tensor, model: LanguageModel) -> list[Guess]:
+def _top(count: int, vectors: Tensor, bias: Tensor | None, model: LanguageModel) -> list[Guess]:
     chances, words = (
-        F.linear(vectors[-1, 0], model.output_weight, bias).softmax(0).topk(min(count, len(bias)))
+        F.linear(vectors[-1, 0], model.output_weight, bias).softmax(0).topk(min(count, len(model.vocabulary)))
     )
     pairs = zip(model.vocabulary.decode(words.tolist()), chances.tolist(), strict=True)
     return [Guess(word=word, probability=chance) for word, chance in pairs]

@@ -54,7 +54,8 @@ def score_models(
     changed: dict[Split, list[float]] = {}
     with session.progress("scoring models", len(SPLITS) * len(readings)) as advance:
         for split in SPLITS:
-            text, found = getattr(session.corpus, split), {}
+            text = getattr(session.corpus, split)
+            found: dict[str, Predictions] = {}
             for model, heads in readings:
                 found |= predict_text(model, heads, text)
                 advance(1)

@@ -28,8 +28,8 @@ def initial_model(session: Session) -> LanguageModel:
     config = ModelConfig(settings.embedding_size, settings.hidden_sizes, settings.tied)
     model = LanguageModel(config, session.corpus.vocabulary)
     for layer in model.layers:
-        layer.weight_ih_l0.mul_(settings.input_gain)
-        layer.bias_hh_l0.zero_()
+        layer.get_parameter("weight_ih_l0").mul_(settings.input_gain)
+        layer.get_parameter("bias_hh_l0").zero_()
     model.output_bias.copy_(unigram_logits(session.corpus.counts))
     return frozen(model.to(session.device))
 

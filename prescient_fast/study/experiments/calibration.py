@@ -39,7 +39,8 @@ def calibrate(base: LanguageModel, counts: np.ndarray, batches: Batches, session
 
     # Stored, because another machine's eigenvectors may differ in sign from those the probes have learnt.
     saved = session.store.once("calibration", lambda: _fit(sources, projected, batches, session))
-    fitted = {key: value.to(session.device) for key, value in saved.tensors.items()}
+    # Laid out alike whether fitted or read back, as a product's rounding depends on the layout.
+    fitted = {key: value.contiguous().to(session.device, copy=True) for key, value in saved.tensors.items()}
     names = list(dict.fromkeys([*sources.names, *projected]))
     return Calibration(
         replace(sources, names=names, projections={name: fitted[f"projection {name}"] for name in projected}),

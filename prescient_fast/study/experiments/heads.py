@@ -1,6 +1,7 @@
 """Small networks on a frozen model's rows, and the experiment that trains many of them in one pass."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from torch import Tensor, nn
 
@@ -122,7 +123,7 @@ class FrozenModel(Experiment):
         super().__init__()
         self.sources, self.members = sources, list(members)
         self.heads = nn.ModuleList(member.module for member in members)
-        self.horizon = max(head.horizon for head in self.heads)
+        self.horizon = max(cast(Head, head).horizon for head in self.heads)
 
     def zero_state(self, batch: int) -> Carried:
         return self.sources.zero_state(batch)

@@ -14,7 +14,7 @@ from prescient_fast.study.experiments.base import initial_model, train_from_scra
 from prescient_fast.study.experiments.heads import FrozenModel, PredictorHead, Probe, sources_for
 from prescient_fast.study.experiments.probes import Probes, new_module
 from prescient_fast.study.experiments.sources import EARLIER, last_layer
-from prescient_fast.study.experiments.tuning import Choice, Family, tune
+from prescient_fast.study.experiments.tuning import Choice, Family, trial_of, tune
 from prescient_fast.study.experiments.whole_model import WholeModel
 from prescient_fast.study.results import Trial
 from prescient_fast.study.training.loop import History
@@ -106,7 +106,8 @@ class Table3:
         model, history = train_from_scratch(
             "A-scratch", model.with_heads({future: module}), self.session, future_weight
         )
-        return Contender(model, None, history)
+        choice = Choice("A-scratch", self.session.settings.recipe.rate, 0.0, future_weight)
+        return Contender(model, None, history, [trial_of(choice, history)])
 
     def _heads(self, choices: Sequence[Choice]) -> FrozenModel:
         heads = [self._head(choice) for choice in choices]

@@ -18,7 +18,7 @@ from prescient_fast.study.training.optimiser import Member
 from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Saved
 
-STOPPING_SHARE = 10  # a tenth of the future text is kept from the probes, to stop them early,
+STOPPING_SHARE = 3  # a third of the future text is kept from the probes, to stop them early,
 STOPPING_TOKENS = 2**15  # or this much if that is less
 
 

@@ -76,6 +76,12 @@ def tune(family: Family, session: Session) -> dict[str, Tuned]:
     return tuned
 
 
+def trial_of(choice: Choice, history: History) -> Trial:
+    loss, steps = min(zip(history["held_out"], history["steps"], strict=True))
+    _, rate, mix, future_weight = choice
+    return Trial(rate=rate, mix=mix, future_weight=future_weight, steps=steps, valid=perplexity(loss))
+
+
 def _vary(setting: str, best: Choice, rates: Sequence[float], settings: TuningSettings) -> list[Choice]:
     if setting == "rate":
         return [best._replace(rate=rate) for rate in rates]
@@ -113,11 +119,6 @@ def _weights_of(member: int, weights: Mapping[str, Tensor]) -> dict[str, Tensor]
 
 
 def _record(tuned: Tuned, choice: Choice, history: History, weights: Mapping[str, Tensor]) -> None:
-    loss, steps = min(zip(history["held_out"], history["steps"], strict=True))
-    if loss < tuned.loss():
+    if min(history["held_out"]) < tuned.loss():
         tuned.choice, tuned.history, tuned.weights = choice, history, weights
-    _, rate, mix, future_weight = choice
-    tuned.trials.append(
-        Trial(rate=rate, mix=mix, future_weight=future_weight, steps=steps, valid=perplexity(loss))
-    )
-    tuned.trials.sort(key=lambda trial: trial["valid"])
+    tuned.trials = sorted([*tuned.trials, trial_of(choice, history)], key=lambda trial: trial["valid"])

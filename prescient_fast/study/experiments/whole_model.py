@@ -29,9 +29,10 @@ class WholeModel(Experiment):
         )
         model.dropouts = Dropouts(**asdict(settings.dropout))
         model.requires_grad_(True)
-        model.futures.requires_grad_(future_weight > 0)
+        for module in model.futures:
+            module.requires_grad_(future_weight > 0)
         for layer in model.layers:  # two biases that are only ever added would learn at twice the rate
-            layer.bias_hh_l0.requires_grad_(False)
+            layer.get_parameter("bias_hh_l0").requires_grad_(False)
 
     def zero_state(self, batch: int) -> Carried:
         return carried(self.model.zero_state(batch))

@@ -14,7 +14,7 @@ from prescient_fast.errors import UserError
 from prescient_fast.files import UNFINISHED, read_json, write_json
 from prescient_fast.study.results import Run
 
-CLAIM, LOCK = "run.json", ".lock"
+CLAIM, LOCK, DRAFTS = "run.json", ".lock", f".*{UNFINISHED}"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class RunFolder:
                 self._refuse_if_different(json.loads(json.dumps(identity)))
             else:
                 write_json(self.path / CLAIM, {"identity": identity})
-            for abandoned in list(self.path.rglob(f".*{UNFINISHED}")):
+            for abandoned in list(self.path.rglob(DRAFTS)):
                 shutil.rmtree(abandoned) if abandoned.is_dir() else abandoned.unlink()
             try:
                 yield
@@ -72,7 +72,7 @@ class RunFolder:
         return self.path / "seeds" / str(seed) / "findings.json"
 
     def _contents(self) -> Iterator[Path]:
-        return (path for path in self.path.iterdir() if path.name != LOCK and path.suffix != UNFINISHED)
+        return (path for path in self.path.iterdir() if path.name != LOCK and not path.match(DRAFTS))
 
     def _refuse_if_foreign(self) -> None:
         if self.path.exists() and not self.path.is_dir():

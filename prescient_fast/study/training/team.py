@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from prescient_fast.errors import UserError
+from prescient_fast.ops.devices import choose_device
 
 PATIENCE = timedelta(hours=24)  # the others wait while the leader alone evaluates
 
@@ -44,9 +44,13 @@ class Team:
 
 @contextmanager
 def join_team(device_name: str) -> Iterator[Team]:
+    """Under torchrun, each process takes the GPU of its local rank, counted from the one named."""
     size = int(os.environ["WORLD_SIZE"]) if dist.is_torchelastic_launched() else 1
-    device = _choose_device(device_name, int(os.environ["LOCAL_RANK"]) if size > 1 else None)
+    device = choose_device(device_name)
     if device.type == "cuda":
+        device = choose_device(
+            f"cuda:{(device.index or 0) + (int(os.environ['LOCAL_RANK']) if size > 1 else 0)}"
+        )
         torch.cuda.set_device(device)
     if size == 1:
         yield Team(device)
@@ -56,17 +60,3 @@ def join_team(device_name: str) -> Iterator[Team]:
         yield Team(device, dist.get_rank(), size)
     finally:
         dist.destroy_process_group()
-
-
-def _choose_device(name: str, local_rank: int | None) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return torch.device(name)
-    kind, _, number = name.partition(":")
-    if kind != "cuda" or not (number or "0").isdecimal():
-        raise UserError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")
-    index = int(number or 0) + (local_rank or 0)
-    if index >= torch.cuda.device_count():
-        raise UserError(f"there is no cuda:{index}: PyTorch sees {torch.cuda.device_count()} GPUs")
-    return torch.device(kind, index)
