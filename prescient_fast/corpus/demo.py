@@ -29,7 +29,7 @@ def _new_paragraphs() -> Iterator[list[str]]:
     seen: set[tuple[str, ...]] = set()
     for topic in topics.values():
         for paragraph in re.split(r"\n\s*\n", topic):
-            if re.search(r"\+[-=]{3}", paragraph):  # a table, whose cells do not read in order
+            if re.search(r"\+[-=]{3}|::=", paragraph):  # a table or a grammar, which is not prose
                 continue
             words = re.sub(r'(?m)^\s*([-=*~^])\1{2,}\s*$|["*]', "", paragraph).split()  # without markup
             runs = {tuple(words[start : start + RUN]) for start in range(max(len(words) - RUN, 0) + 1)}

@@ -11,7 +11,7 @@ from typing import IO
 from prescient_fast.errors import UserError
 
 OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-BLOCK = 1 << 18  # characters
+BLOCK = 1 << 16  # characters
 MAX_LINE = 1 << 27  # characters
 
 

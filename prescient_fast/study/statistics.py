@@ -15,7 +15,9 @@ Interval = tuple[float, float]
 RESAMPLES = 4000
 FEWEST_ARTICLES = 5  # with fewer, the bootstrap's interval would be far too narrow
 Z = 1.959964
-PER_RUN_SETTINGS = ("seed", "seeds", "device")
+# Merged runs may differ in these. Hashes stand in for the texts' paths, and its perplexity for the base's.
+FREE_SETTINGS = {"seed", "seeds", "device", "base", "checkpoint.seconds"}
+FREE_SETTINGS |= {"corpus.data", "corpus.future_data", "corpus.encoding"}
 TABLE_KEYS = {
     "future_words": ("source", "n"),
     "future_bags": ("source", "window"),
@@ -120,11 +122,16 @@ def _check_paired(first: Run, second: Run) -> None:
 
 
 def _experiment(run: Run) -> dict[str, Any]:
-    """What runs must share. Their data is known by its hashes, wherever it lay."""
-    facts = {f"the {name} text": digest[:12] for name, digest in run["corpus"]["hashes"].items()}
+    """What merged runs must share."""
+    facts: dict[str, Any] = {
+        f"the {name} text": digest[:12] for name, digest in run["corpus"]["hashes"].items()
+    }
     for name, value in run["settings"].items():
         if isinstance(value, dict):
             facts |= {f"{name}.{key}": item for key, item in value.items()}
-        elif name not in PER_RUN_SETTINGS:
+        else:
             facts[name] = value
-    return {key: value for key, value in facts.items() if key not in ("corpus.data", "corpus.future_data")}
+    if facts.get("base"):
+        base = next(row for row in run["language_models"] if row["model"] == "base")
+        facts["the given base's perplexity"] = f"{base['valid']:.4g}"
+    return {key: value for key, value in facts.items() if key not in FREE_SETTINGS}

@@ -36,7 +36,7 @@ def made_up_run(seed=0, words=WORDS, bags=BAGS, models=MODELS, word="lobster", c
     ]
     return {
         "seed": seed,
-        "settings": {"seed": seed, "base": None, "corpus": {"data": word}, "recipe": {"rate": 3e-5}},
+        "settings": {"seed": seed, "base": None, "model": {"hidden_sizes": [8, 4]}, "corpus": {"data": word}},
         "versions": {"torch": "2.13.0"},
         "device": "cpu",
         "corpus": {
@@ -91,11 +91,12 @@ def made_up_run(seed=0, words=WORDS, bags=BAGS, models=MODELS, word="lobster", c
         ],
         "generation": [
             {
-                "model": "base",
+                "model": model,
                 "decoding": "greedy",
                 "prompts": 8,
-                "measures": dict.fromkeys(MEASURES, 0.25),
+                "measures": dict.fromkeys(MEASURES, measure),
                 "samples": [[word, word]],
             }
+            for model, measure in [("fine-tuned", 0.25), ("A", 0.5)]
         ],
     }

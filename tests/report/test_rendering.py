@@ -63,7 +63,7 @@ def test_corpus_text_stays_text_on_the_page(files):
 
 def test_the_page_has_the_settings_that_repeat_the_run(files):
     settings = tomllib.loads("".join(Page(files["report.html"]).texts["pre"]))
-    assert settings == {"seed": 4, "seeds": 2, "corpus": {"data": AWKWARD}, "recipe": {"rate": 3e-5}}
+    assert settings == {"seed": 4, "seeds": 2, "corpus": {"data": AWKWARD}, "model": {"hidden_sizes": [8, 4]}}
 
 
 def test_every_format_has_the_same_figure(results, files):
@@ -90,7 +90,11 @@ def test_corpus_text_stays_text_in_a_terminal(results):
 
 def test_a_narrow_terminal_cuts_no_figure(results):
     figures = re.findall(r"\d+\.\d+", printed(results))
-    assert sorted(re.findall(r"\d+\.\d+", printed(results, width=80))) == sorted(figures)
+    assert sorted(re.findall(r"\d+\.\d+", printed(results, width=60))) == sorted(figures)
+
+
+def test_generated_text_is_compared_with_the_controls(files):
+    assert '"A less fine-tuned","greedy",0.25,0.25,0.25' in files["tables/generation-differences.csv"]
 
 
 def test_no_csv_holds_a_formula(files):
@@ -110,4 +114,4 @@ def test_latex_escapes_text():
 
 
 def test_a_small_difference_does_not_read_as_zero():
-    assert str(Number(-0.004, "perplexity", (-0.02, -0.001), signed=True)) == "-0.0040 [-0.02, -0.0010]"
+    assert str(Number(-0.004, "perplexity", (-0.02, -0.001), signed=True)) == "-0.004 [-0.020, -0.001]"

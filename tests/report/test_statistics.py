@@ -84,7 +84,8 @@ def test_merging_gives_means_and_intervals():
     ("spoil", "cause"),
     [
         (lambda run: run.update(seed=0), "seed 0 comes twice"),
-        (lambda run: run["settings"]["recipe"].update(rate=1), "recipe.rate differs"),
+        (lambda run: run["settings"]["model"].update(tied=False), "model.tied differs"),
+        (lambda run: run["settings"].update(base="theirs"), "base's perplexity differs"),
         (lambda run: run["corpus"]["hashes"].update(train="cd" * 32), "train text differs"),
         (lambda run: run["language_models"].pop(), "not every run has"),
     ],

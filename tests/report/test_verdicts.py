@@ -59,3 +59,9 @@ def test_layers_are_chosen_on_validation():
         if row["source"] == "h1":
             row["test"] = 1.0
     assert judge(Findings([run]))[0].checks[0].statement == "h2 beats unigram at word +1"
+
+
+def test_the_reason_is_the_check_that_weighs_most():
+    first, _, third, _ = judge(Findings([made_up_run(words=WORDS | {"h3-projected": 230})]))
+    assert first.reason.startswith("It holds that h2 beats unigram at word +1: 2")
+    assert third.reason.startswith("It is false that h2-projected beats h3-projected")

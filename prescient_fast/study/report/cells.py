@@ -35,10 +35,10 @@ class Number:
         return f"{self.figure} {self.spread}".strip()
 
     def _format(self, value: float, signed: bool) -> str:
-        value, digits = value * (100 if self.unit == "share" else 1), DIGITS[self.unit]
-        if signed and 0 < abs(value) < 10**-digits:  # or it would read as a null
-            digits += 2
-        return f"{value:{'+' if signed else ''}.{digits}f}"
+        # A small difference in perplexity gets one more digit, or its interval would seem to end at zero.
+        small = signed and self.unit == "perplexity" and abs(self.value) < 1
+        value = value * (100 if self.unit == "share" else 1)
+        return f"{value:{'+' if signed else ''}.{DIGITS[self.unit] + small}f}"
 
 
 @dataclass(frozen=True)

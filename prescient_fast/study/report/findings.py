@@ -16,6 +16,7 @@ class Scores:
 
     def __init__(self, runs: Sequence[Run], section: Section, centred: bool = False) -> None:
         self.perplexity = section != "future_bags"
+        self.unit = "perplexity" if self.perplexity else "cosine"
         self.rows: dict[tuple[str, int], list[Any]] = {}
         for run in runs:
             rows: list[Any] = run[section]
@@ -56,7 +57,10 @@ class Findings:
         self.centred = Scores(runs, "future_bags", centred=True)
         self.models = Scores(runs, "language_models")
         self.classes: dict[tuple[str, int, str], list[Any]] = {}  # by source, distance and group
+        self.generated: dict[tuple[str, str], list[dict[str, float]]] = {}  # by decoding and model
         for run in runs:
+            for text in run["generation"]:
+                self.generated.setdefault((text["decoding"], text["model"]), []).append(text["measures"])
             for row in run["word_classes"]:
                 if row["count"]:
                     self.classes.setdefault((row["source"], row["n"], row["group"]), []).append(row)
@@ -70,6 +74,9 @@ class Findings:
 
     def changed(self, model: str, split: Split) -> list[float]:
         return [row["changed"][split] for row in self.models.rows[model, 0]]
+
+    def count(self, source: str, n: int, group: str) -> int:
+        return self.classes[source, n, group][0]["count"] if (source, n, group) in self.classes else 0
 
     def accuracy(self, source: str, n: int, group: str, kind: str = "same_class") -> list[float]:
         return [row[kind] / row["count"] for row in self.classes.get((source, n, group), [])]

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from prescient_fast.study.report.findings import Findings, Scores
 from prescient_fast.study.results import Curve
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#6a3d9a")
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "prescient",  # the same results give the same bytes
@@ -21,7 +21,7 @@ STYLE = {
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": f"cycler(linestyle=['-', '--']) * cycler(color={list(COLOURS)})",
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.grid": True,
     "grid.color": "#ececec",
     "legend.frameon": False,
@@ -43,7 +43,7 @@ def draw_plots(findings: Findings) -> dict[str, Plot]:
 
 
 def _plots(findings: Findings) -> Iterator[tuple[str, str, Callable[[Axes], None]]]:
-    caption = "Perplexity by layer and distance, on validation. The dashed line is the unigram."
+    caption = "Perplexity by layer and distance, on validation. Dashed is the unigram."
     yield "layers-words", caption, partial(_by_layer, findings.words, "Perplexity")
     caption = "Cosine after centring by layer and window, on validation. The constant vector scores zero."
     yield "layers-bags", caption, partial(_by_layer, findings.centred, "Centred cosine")
@@ -85,7 +85,7 @@ def _by_layer(scores: Scores, unit: str, axes: Axes) -> None:
     baseline = scores.mean("unigram", scores.distances[0], "valid").value if scores.perplexity else 0
     axes.axhline(baseline, color="#777777", linestyle="--", linewidth=1)
     axes.set(xlabel="What the probe reads", ylabel=unit)
-    axes.margins(x=0.1)
+    axes.margins(0.1)
     _legend(axes)
 
 

@@ -2,8 +2,8 @@
 
 from prescient_fast.study.report import poster
 from prescient_fast.study.report.cells import Cell, Column, Number, Table
+from prescient_fast.study.report.checks import beats
 from prescient_fast.study.report.findings import Findings, Scores
-from prescient_fast.study.report.verdicts import Check
 from prescient_fast.study.results import SPLITS
 from prescient_fast.study.statistics import mean
 
@@ -30,7 +30,7 @@ def language_models(findings: Findings) -> Table:
     scores, beside_poster = findings.models, findings.corpus["is_wikitext_2"]
     columns = [Column("Model"), *(Column(split, "Perplexity") for split in SPLITS)]
     columns += [Column("poster", "Perplexity")] * beside_poster
-    columns += [Column(split, "First choice changed") for split in SPLITS]
+    columns += [Column(split, "Choice changed") for split in SPLITS]
     rows = []
     for model in scores.names:
         row: list[Cell] = [model, *_scores(scores, model, 0, scores.names)]
@@ -42,6 +42,8 @@ def language_models(findings: Findings) -> Table:
         rows.append(row)
     corpus = findings.corpus
     note = f"The future text is {corpus['future_text']} ({corpus['tokens']['future']:,} tokens)."
+    note += " The poster's was 2 million tokens of WikiText-103." * beside_poster
+    note += " A choice is changed where the likeliest word is not the base model's."
     return Table("table-3", "Table 3. Perplexity of the next word", columns, rows, note)
 
 
@@ -50,8 +52,8 @@ def differences(findings: Findings) -> Table:
     for model, control in findings.model_pairs():
         valid, test = (findings.models.difference(model, control, 0, split) for split in SPLITS)
         numbers = [Number(each.value, "perplexity", each.interval, signed=True) for each in (valid, test)]
-        outcome = Check("", "aside", test, "perplexity", "below").outcome
-        row: list[Cell] = [model, control, *numbers, FINDINGS[outcome] if test.value else "null"]
+        (check,) = beats(findings.models, [model], [control], 0, "aside")
+        row: list[Cell] = [model, control, *numbers, FINDINGS[check.outcome] if test.value else "null"]
         rows.append(row)
     columns = [Column("Model"), Column("Control"), *(Column(split, "Difference") for split in SPLITS)]
     note = "Below zero, the model is the better. A null is a 95% interval on test that includes zero."
@@ -104,14 +106,14 @@ def _by_source(
     note: str,
     figures: dict[int, float] | None = None,
 ) -> Table:
-    heading, unit = ("Word +{}", "perplexity") if scores.perplexity else ("Window {}", "cosine")
+    heading = "Word +{}" if scores.perplexity else "Window {}"
     columns = [Column(split, heading.format(n)) for n in scores.distances for split in SPLITS]
     rows: list[list[Cell]] = [
         [source, *(cell for n in scores.distances for cell in _scores(scores, source, n, sources))]
         for source in sources
     ]
     if figures:
-        cells = (Number(figures[n], unit) if n in figures else "" for n in scores.distances)
+        cells = (Number(figures[n], scores.unit) if n in figures else "" for n in scores.distances)
         rows.append(["poster", *(cell for figure in cells for cell in (figure, ""))])
         note += " The poster names no split; its figures stand under validation, the harder one."
     return Table(name, title, [Column("Source"), *columns], rows, note)
@@ -119,8 +121,9 @@ def _by_source(
 
 def _scores(scores: Scores, name: str, distance: int, rivals: list[str]) -> list[Cell]:
     """A cell for each split. The validation figure is marked if it is the best of `rivals`."""
-    unit, best = "perplexity" if scores.perplexity else "cosine", scores.best(rivals, distance) == name
+    best = scores.best(rivals, distance) == name
     means = {split: scores.mean(name, distance, split) for split in SPLITS}
     return [
-        Number(each.value, unit, each.over_seeds, best and split == "valid") for split, each in means.items()
+        Number(each.value, scores.unit, each.over_seeds, best and split == "valid")
+        for split, each in means.items()
     ]

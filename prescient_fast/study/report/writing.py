@@ -9,12 +9,13 @@ import jinja2
 
 from prescient_fast.corpus.display import printable
 from prescient_fast.files import write_json, write_text
-from prescient_fast.study.report import detail_tables, tables
+from prescient_fast.study.report import detail_tables, tables, text_tables
 from prescient_fast.study.report.cells import Guesses, Number, Table
+from prescient_fast.study.report.checks import Conclusion
 from prescient_fast.study.report.exports import to_csv, to_latex
 from prescient_fast.study.report.findings import Findings
 from prescient_fast.study.report.plots import draw_plots
-from prescient_fast.study.report.verdicts import Conclusion, judge
+from prescient_fast.study.report.verdicts import judge
 from prescient_fast.study.results import Results, Run
 
 RESULTS = "results.json"
@@ -63,13 +64,17 @@ def _tables(findings: Findings, conclusions: list[Conclusion]) -> list[Table]:
         *(tables.future_words, tables.word_controls, tables.sampled_words),
         *(tables.future_bags, tables.bag_controls, tables.centred_bags),
         *(tables.language_models, tables.differences, detail_tables.tuning),
-        *(detail_tables.generation, detail_tables.samples),
+        *(text_tables.generation, text_tables.generation_differences, text_tables.samples),
     )
     return [
         *(detail_tables.evidence(number, conclusion) for number, conclusion in enumerate(conclusions, 1)),
         *(make(findings) for make in makers),
-        *(detail_tables.word_classes(findings, n) for n in findings.words.distances),
-        *detail_tables.examples(findings),
+        *(
+            detail_tables.accuracy(findings, n, kind)
+            for n in findings.words.distances
+            for kind in detail_tables.ACCURACIES
+        ),
+        *text_tables.examples(findings),
     ]
 
 
