@@ -1,14 +1,46 @@
 import os
+import tempfile
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
+_cache = tempfile.TemporaryDirectory()
+os.environ["PRESCIENT_CACHE"] = _cache.name
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def kernel_device(request, monkeypatch):
+    """Forces the kernels, so that a fallback is an error: on the GPU if there is one, else interpreted."""
+    pytest.importorskip("triton")
+    if request.param == "cpu" and torch.cuda.is_available():
+        pytest.skip("the kernels run on the GPU instead")
+    monkeypatch.setenv("PRESCIENT_BACKEND", "triton")
+    # Fills what `torch.empty` returns with NaN, so that an element no kernel wrote fails the test.
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    yield torch.device(request.param)
+    torch._C._set_deterministic_algorithms(False)
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,7 @@ import importlib.util
 import os
 
 import torch
+from torch import Tensor, nn
 
 from prescient_fast.errors import UserError
 
@@ -41,3 +42,24 @@ def use_kernel(obstacle: str | None) -> bool:
     if obstacle is not None and requested_backend() == "triton":
         raise UserError(f"PRESCIENT_BACKEND is triton, but no kernel applies: {obstacle}")
     return obstacle is None
+
+
+def unless_forced(reason: str) -> str | None:
+    """An obstacle that is only a matter of speed, which `PRESCIENT_BACKEND=triton` overrules."""
+    return None if requested_backend() == "triton" else reason
+
+
+def recording_a_graph() -> bool:
+    """Whether a trace or an export is under way. Its graph must hold torch's own operations."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
+
+def transform_obstacle(*tensors: Tensor | None) -> str | None:
+    """Why these tensors need torch's own operations, on any device."""
+    if torch.compiler.is_compiling():
+        return None
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return "a torch.func transform or forward-mode autograd is active"
+    if any(type(t) not in (Tensor, nn.Parameter) for t in tensors if t is not None):
+        return "a tensor is of a subclass"
+    return None

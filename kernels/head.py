@@ -1,0 +1,72 @@
+"""The output layer's product, fused with the exponential: the logits never reach memory."""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from prescient_fast.kernels.dot import dot, operand
+from prescient_fast.kernels.tiles import HeadTile
+
+_LOWEST = tl.constexpr(-3.0e38)  # a finite maximum for a tile of -inf, which keeps NaN out
+
+
+@triton.jit(do_not_specialize=["count"])
+def exp_logits_kernel(
+    X, Weights, Bias, Target,  # see `Logits`
+    Exps, Shift, Wanted, Statistics,  # see `exp_logits`
+    count, WIDTH: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    top, left = tl.program_id(0) * TILE.rows, tl.program_id(1) * TILE.words
+    rows, words = top + tl.arange(0, TILE.rows), left + tl.arange(0, TILE.words)
+    live = rows < count
+    if Wanted is not None:  # noqa: SIM102  (the outer test is made at compile time)
+        if tl.max(tl.load(Wanted + rows, live, 0).to(tl.int32)) == 0:
+            return
+    bias = tl.load(Bias + words)
+    target = tl.load(Target + rows, live, 0).to(tl.int32)
+    logits = tl.zeros((rows.shape[0], words.shape[0]), tl.float32)
+    for k in range((WIDTH + TILE.depth - 1) // TILE.depth):
+        x = operand(X.load([top, k * TILE.depth]), TILE.tf32)
+        weights = operand(Weights.load([left, k * TILE.depth]), TILE.tf32)
+        logits = dot(x, weights, logits, TILE.tf32)
+    logits = tl.where(words[None, :] == target[:, None], -float("inf"), logits + bias[None, :])
+    peak = tl.maximum(tl.max(logits, 1), _LOWEST)
+    exps = tl.exp(logits - peak[:, None])
+    if Statistics is not None:
+        tl.store(Statistics + tl.program_id(1) * count + rows, peak, live)
+        tl.store(Statistics + (tl.num_programs(1) + tl.program_id(1)) * count + rows, tl.sum(exps, 1), live)
+    if Exps is not None:
+        exps *= tl.exp(peak - tl.load(Shift + rows, live, 0.0))[:, None]
+        Exps.store([top, left], exps.to(Exps.dtype))
+
+
+class Logits(NamedTuple):
+    """`x @ weights.T + bias`, less each row's target. The vocabulary is padded to whole tiles."""
+
+    x: Tensor  # (rows, width), the width a multiple of 8
+    weights: Tensor  # (words, width)
+    bias: Tensor  # (words,) fp32, -inf in the padding
+    target: Tensor  # (rows,)
+
+
+def exp_logits(
+    logits: Logits,
+    tile: HeadTile,
+    exps: Tensor | None = None,  # (rows, words): receives exp(logit - shift), and 0 for the target
+    shift: Tensor | None = None,  # (rows,) fp32
+    wanted: Tensor | None = None,  # (rows,) bool: tiles with none of these rows are skipped
+    statistics: Tensor | None = None,  # (2, tiles, rows) fp32: receives peak and sum(exp(logit - peak))
+) -> None:
+    (count, width), blocks = logits.x.shape, TensorDescriptor.from_tensor
+    grid = (triton.cdiv(count, tile.rows), len(logits.weights) // tile.words)
+    with torch.cuda.device_of(logits.x):
+        exp_logits_kernel[grid](
+            blocks(logits.x, [tile.rows, tile.depth]), blocks(logits.weights, [tile.words, tile.depth]),
+            logits.bias, logits.target,
+            None if exps is None else blocks(exps, [tile.rows, tile.words]), shift, wanted, statistics,
+            count, width, tile, num_warps=tile.warps, num_stages=tile.stages,
+        )  # fmt: skip

@@ -1,0 +1,167 @@
+"""The parts that the Hopper forward and backward passes share: buffers, couriers and the product."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
+
+from prescient_fast.kernels.hopper import ptx
+from prescient_fast.kernels.timeline import row_before, step_rows
+
+COURIERS = gl.constexpr(4)
+FLAG_STRIDE = gl.constexpr(64)  # each flag has a cache line to itself
+
+sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed after Triton 3.6
+
+
+@gluon.constexpr_function
+def chain_count(tile):
+    return len(tile.chains)
+
+
+@gluon.constexpr_function
+def chain_rows(tile, j):
+    return tile.chains[j]
+
+
+@gluon.constexpr_function
+def _rows_before(tile, j):
+    return sum(tile.chains[:j])
+
+
+@gluon.constexpr_function
+def _mma_layout(rows):
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, rows, 16])
+
+
+@gluon.jit
+def chain_start(TILE: gl.constexpr, j: gl.constexpr):
+    """Chain j's first sequence, counted from the launch's."""
+    return gl.program_id(1) * TILE.rows + _rows_before(TILE, j)
+
+
+@gluon.jit
+def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):
+    array = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
+    for i in gl.static_range(COUNT):
+        mbarrier.init(array.index(i), ARRIVALS)
+    return array
+
+
+@gluon.jit
+def inboxes(sources, BLOCKS: gl.constexpr, TILE: gl.constexpr):
+    """For each chain: room for BLOCKS blocks of 64 columns, and a barrier for each group of them."""
+    boxes = ()
+    for j in gl.static_range(chain_count(TILE)):
+        blocks = gl.allocate_shared_memory(
+            sources[j].dtype, [BLOCKS, chain_rows(TILE, j), 64], sources[j].layout
+        )
+        boxes = boxes + ((blocks, barriers(BLOCKS // TILE.group, 1)),)
+    return boxes
+
+
+@gluon.jit
+def _announce(stored, flag, n):
+    mbarrier.wait(stored, n & 1)
+    gl.atomic_add(flag, 1, sem="release", scope="gpu")
+
+
+@gluon.jit
+def courier(post, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.constexpr):
+    """Tells the grid when this program's share of chain j is stored, and fetches the others' shares."""
+    if j < chain_count(TILE):
+        sources, boxes, stored, Flags, timeline, first = post
+        blocks, full = boxes[j]
+        HALF: gl.constexpr = TILE.hidden // 128  # blocks that one multiplier reads
+        GROUP: gl.constexpr = TILE.group
+        SIDES: gl.constexpr = 1 if BACKWARD else 2
+        flag = Flags + (gl.program_id(1) * COURIERS + j) * FLAG_STRIDE
+        column = gl.program_id(0) % 8 * (TILE.hidden // 2) if BACKWARD else 0
+        for n in range(timeline[1]):
+            row = step_rows(timeline, timeline[1] - 1 - n)[0] if BACKWARD else row_before(timeline, n)
+            corner = row.to(gl.int32) + first + chain_start(TILE, j)
+            if BACKWARD:
+                _announce(stored.index(j), flag, n)
+            for group in gl.static_range(SIDES * HALF // GROUP):
+                mbarrier.expect(full.index(group), GROUP * chain_rows(TILE, j) * 128)
+            ptx.wait(flag, (n + 1 if BACKWARD else n) * TILE.programs)
+            for group in gl.static_range(HALF // GROUP):  # both multipliers' first blocks go first
+                for side in gl.static_range(SIDES):
+                    for k in gl.static_range(side * HALF + group * GROUP, side * HALF + (group + 1) * GROUP):
+                        at = [corner, column + k * 64]
+                        tma.async_copy_global_to_shared(
+                            sources[j], at, full.index(k // GROUP), blocks.index(k)
+                        )
+            if not BACKWARD:
+                _announce(stored.index(j), flag, n)
+
+
+@gluon.jit
+def weight_axes(TILE: gl.constexpr):
+    """The output and term indices of a 64 x 64 block of weights, laid out for the tensor cores."""
+    layout: gl.constexpr = gl.DotOperandLayout(0, _mma_layout(chain_rows(TILE, 0)), 2)
+    return gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None], gl.arange(0, 64, gl.SliceLayout(0, layout))[
+        None, :
+    ]
+
+
+@gluon.jit
+def hold_weights(pointers, TILE: gl.constexpr):
+    """64 x H/2 weights, as a tuple of blocks in registers."""
+    held = ()
+    for k in gl.static_range(TILE.hidden // 128):
+        held = held + (gl.load(pointers + k * 64),)
+    return held
+
+
+@gluon.jit
+def opaque_zero(n):
+    """Zero, unknown to the compiler. Added to an address, it stops that being hoisted into a register."""
+    return n >> 30
+
+
+@gluon.jit
+def multiply(held, box, n, FIRST_BLOCK: gl.constexpr, TILE: gl.constexpr):
+    """(64, rows): the held weights times round n's blocks, each group as soon as it has arrived."""
+    blocks, full = box
+    ROWS: gl.constexpr = blocks.shape[1]
+    layout: gl.constexpr = _mma_layout(ROWS)
+    total = gl.zeros([64, ROWS], gl.float32, layout)
+    for k in gl.static_range(TILE.hidden // 128):
+        if k % TILE.group == 0:
+            mbarrier.wait(full.index((FIRST_BLOCK + k) // TILE.group), n & 1)
+        weights = gl.convert_layout(held[k], gl.DotOperandLayout(0, layout, 2), True)
+        block = blocks.index(opaque_zero(n) + FIRST_BLOCK + k).permute((1, 0))
+        total = warpgroup_mma(weights, block, total, is_async=True)
+    return warpgroup_mma_wait(0, (total,))
+
+
+@gluon.jit
+def prefetch_rows(Rows, start, count, WIDTH: gl.constexpr, ROWS: gl.constexpr):
+    """Brings this program's 16 units of ROWS rows into L2. Those from `count` on do not exist."""
+    rows = gl.minimum(start + gl.arange(0, ROWS, gl.BlockedLayout([1], [32], [4], [0])), count - 1)
+    ptx.prefetch(Rows + (rows * WIDTH + gl.program_id(0) * 16))
+
+
+@gluon.jit
+def _play(role, arguments):
+    role(*arguments)  # `warp_specialize` cannot take a function that was itself an argument
+
+
+@gluon.jit
+def run_roles(
+    cells, cell_args, multiplier, multiplier_args, post, TILE: gl.constexpr, BACKWARD: gl.constexpr
+):
+    REGISTERS: gl.constexpr = TILE.hidden // 8 + 48  # a multiplier's weights, and room to work
+    gl.warp_specialize(
+        [
+            (_play, (cells, (cell_args, TILE))),
+            (_play, (multiplier, (multiplier_args, TILE, gl.constexpr(0)))),
+            (_play, (multiplier, (multiplier_args, TILE, gl.constexpr(1)))),
+            (courier, (post, TILE, BACKWARD, gl.constexpr(0))),
+            (courier, (post, TILE, BACKWARD, gl.constexpr(1))),
+            (courier, (post, TILE, BACKWARD, gl.constexpr(2))),
+            (courier, (post, TILE, BACKWARD, gl.constexpr(3))),
+        ],
+        [4, 4, 1, 1, 1, 1],
+        [REGISTERS, REGISTERS, 24, 24, 24, 24],
+    )

@@ -1,0 +1,57 @@
+"""How portable programs wait for each other's state, and multiply it by their weights."""
+
+import triton
+import triton.language as tl
+
+from prescient_fast.kernels.dot import dot, operand
+from prescient_fast.kernels.timeline import PATIENCE
+
+FLAG_STRIDE = tl.constexpr(64)  # each flag has a cache line to itself
+
+
+@triton.jit
+def signal(flag):
+    tl.debug_barrier()  # every warp's stores come before the one releasing thread
+    tl.atomic_add(flag, 1, sem="release", scope="gpu")
+
+
+@triton.jit
+def wait(flag, count):
+    polls = 0
+    while tl.atomic_add(flag, 0, sem="acquire", scope="gpu") < count:
+        polls += 1
+        if polls > PATIENCE:
+            tl.inline_asm_elementwise("trap;", "=r,r", [polls], tl.int32, False, 1)
+
+
+@triton.jit
+def hold_weights(pointers, TERMS: tl.constexpr, TILE: tl.constexpr):
+    """A tuple of (outputs, depth) blocks, empty if they are streamed. Loaded once, they stay on chip."""
+    held = ()
+    if TILE.stages == 1:
+        for k in tl.static_range(TERMS // TILE.depth):
+            held = held + (operand(tl.load(pointers + k * TILE.depth), TILE.tf32),)
+    return held
+
+
+@triton.jit
+def _load_state(pointers, live, TILE: tl.constexpr):
+    # Other programs wrote it, so it must not come from this one's L1.
+    return operand(tl.load(pointers, live, 0.0, cache_modifier=".cg"), TILE.tf32)
+
+
+@triton.jit
+def multiply(state, live, weights, held, TERMS: tl.constexpr, TILE: tl.constexpr):
+    """(rows, outputs) = state (rows, TERMS) @ weights (outputs, TERMS).T, from pointers to first blocks."""
+    total = tl.zeros((weights.shape[0], state.shape[0]), tl.float32)  # weights on the 64-row side of wgmma
+    if TILE.stages == 1:
+        blocks = ()
+        for k in tl.static_range(TERMS // TILE.depth):  # all loads in flight before the first dot
+            blocks = blocks + (_load_state(state + k * TILE.depth, live, TILE),)
+        for k in tl.static_range(TERMS // TILE.depth):
+            total = dot(held[k], blocks[k], total, TILE.tf32)
+    else:
+        for k in range(TERMS // TILE.depth):
+            block = _load_state(state + k * TILE.depth, live, TILE)
+            total = dot(operand(tl.load(weights + k * TILE.depth), TILE.tf32), block, total, TILE.tf32)
+    return tl.trans(total)

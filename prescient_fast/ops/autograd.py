@@ -1,0 +1,42 @@
+"""What the fused operations share in autograd and in `torch.library`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from prescient_fast.ops.precision import no_autocast
+
+
+def register(implementation: Callable[..., Any], shapes: Callable[..., Any]) -> Any:
+    """Make `implementation` an operator that `torch.compile` calls whole. `shapes` gives empty results.
+
+    `torch.library.custom_op` would add an autograd layer, at tens of microseconds a call.
+    """
+    name = implementation.__name__.lstrip("_")
+
+    def in_given_dtypes(*arguments: Any) -> Any:
+        with no_autocast(arguments[0]):
+            return implementation(*arguments)
+
+    torch.library.define(f"prescient::{name}", torch.library.infer_schema(implementation, mutates_args=()))
+    torch.library.impl(f"prescient::{name}", "default", in_given_dtypes)
+    torch.library.register_fake(f"prescient::{name}", shapes)
+    return getattr(torch.ops.prescient, name).default
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def differentiable_gradients(
+    reference: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor | None], upstream: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """The backward pass for `create_graph=True`: autograd through a plain-PyTorch `reference`."""
+    # Fresh views keep apart inputs that are the same tensor, or that depend on each other.
+    views = [None if t is None else t.view_as(t) for t in inputs]
+    wanted = [t for t in views if t is not None and t.requires_grad]
+    with no_autocast(upstream[0]):
+        gradients = iter(torch.autograd.grad(reference(*views), wanted, upstream, create_graph=True))
+    return [next(gradients) if t is not None and t.requires_grad else None for t in views]

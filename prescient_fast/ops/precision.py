@@ -1,0 +1,94 @@
+"""Dtypes and TF32: what the user has allowed, and matrix products that keep to it."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+_MATMUL: Any = torch.backends.cuda.matmul
+_RNN: Any = torch.backends.cudnn.rnn
+_matmul_setting = threading.RLock()  # it is global, so overlapping changes would restore the wrong value
+
+
+def tf32_in_linear(x: Tensor) -> bool:
+    return x.is_cuda and x.dtype == torch.float32 and _MATMUL.fp32_precision == "tf32"
+
+
+def tf32_in_lstm(x: Tensor) -> bool:
+    """cuDNN has its own setting, which allows TF32 by default."""
+    if not torch.backends.cudnn.enabled:
+        return tf32_in_linear(x)
+    return x.is_cuda and x.dtype == torch.float32 and _RNN.fp32_precision == "tf32"
+
+
+@contextlib.contextmanager
+def _fp32_precision(backend: Any, precision: str) -> Iterator[None]:
+    before, backend.fp32_precision = backend.fp32_precision, precision
+    try:
+        yield
+    finally:
+        backend.fp32_precision = before
+
+
+@contextlib.contextmanager
+def strict_fp32() -> Iterator[None]:
+    """No TF32, in LSTMs or in matrix products, ours or torch's."""
+    with _fp32_precision(_MATMUL, "ieee"), _fp32_precision(_RNN, "ieee"):
+        yield
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which a matrix product would take `x`."""
+    if x.is_floating_point() and x.dtype != torch.float64 and _autocasting(x):
+        return torch.get_autocast_dtype(x.device.type)
+    return x.dtype
+
+
+def no_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(x.device.type, enabled=False) if _autocasting(x) else contextlib.nullcontext()
+
+
+def _autocasting(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def at_least_fp32(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def product(a: Tensor, b: Tensor, dtype: torch.dtype, tf32: bool | None = None) -> Tensor:
+    """`a @ b`, rounded once, to `dtype`. `tf32` overrules torch's setting for matrix products."""
+    if tf32 is not None and tf32 != tf32_in_linear(a):
+        with _matmul_setting, _fp32_precision(_MATMUL, "tf32" if tf32 else "ieee"):
+            return product(a, b, dtype)
+    if dtype == a.dtype:
+        return torch.mm(a, b)
+    if a.is_cuda and a.itemsize == 2:
+        return torch.mm(a, b, out_dtype=torch.float32).to(dtype)
+    return torch.mm(a.float(), b.float()).to(dtype)
+
+
+def fit(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """`tensor` cast, and cropped or padded with zeros, contiguous and aligned. Copies only if it must."""
+    if (
+        tensor.shape == shape
+        and tensor.dtype == dtype
+        and tensor.is_contiguous()
+        and tensor.data_ptr() % 16 == 0
+    ):
+        return tensor
+    common = tuple(slice(min(sizes)) for sizes in zip(shape, tensor.shape, strict=True))
+    grows = any(new > old for new, old in zip(shape, tensor.shape, strict=True))
+    fitted = tensor.new_zeros(shape, dtype=dtype) if grows else tensor.new_empty(shape, dtype=dtype)
+    fitted[common] = tensor[common]
+    return fitted
+
+
+def aligned(size: int, multiple: int = 8) -> int:
+    """The next size whose rows the tensor cores can read at full speed."""
+    return (size + multiple - 1) // multiple * multiple
