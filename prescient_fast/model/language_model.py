@@ -67,7 +67,8 @@ class LanguageModel(nn.Module):
         """A copy with copies of these modules in place of its own."""
         model = copy.deepcopy(self, {id(self.vocabulary): self.vocabulary})
         model.futures, model.predictor = copy.deepcopy((_listed(futures.values()), predictor))
-        model.config = replace(self.config, futures=tuple(futures), predictor=predictor and predictor.config)
+        predictor_config = predictor.config if predictor else None
+        model.config = replace(self.config, futures=tuple(futures), predictor=predictor_config)
         return model.train(self.training)
 
     def zero_state(self, batch: int) -> list[State]:

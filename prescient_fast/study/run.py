@@ -13,7 +13,7 @@ from rich.console import Console
 from prescient_fast.corpus.dataset import Corpus, load_corpus
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
-from prescient_fast.model.storage import WEIGHTS, WORDS, load
+from prescient_fast.model.storage import CONFIG, WEIGHTS, WORDS, load
 from prescient_fast.study.configuration import flatten
 from prescient_fast.study.experiments.base import frozen
 from prescient_fast.study.experiments.probes import STOPPING_SHARE
@@ -112,7 +112,7 @@ def _identity(settings: Settings, corpus: Corpus, team: Team) -> dict[str, Any]:
     identity = {key: value for key, value in flatten(asdict(settings)) if key not in FREE_SETTINGS}
     identity |= {f"{name} text": digest[:16] for name, digest in corpus.hashes.items()}
     identity["device"] = team.device.type
-    for name in (WEIGHTS, WORDS) if settings.base else ():
+    for name in (CONFIG, WEIGHTS, WORDS) if settings.base else ():
         with Path(str(settings.base), name).open("rb") as file:
             identity[f"base's {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     return identity
