@@ -5,12 +5,19 @@ from typing import NoReturn
 
 import typer
 
-from prescient_fast.commands.terminal import printable
+from prescient_fast.commands.extract import extract
+from prescient_fast.commands.generate import generate
+from prescient_fast.commands.import_ import import_
+from prescient_fast.commands.predict import predict
+from prescient_fast.commands.report import report
+from prescient_fast.commands.score import score
 from prescient_fast.commands.train import train
+from prescient_fast.corpus.display import printable
 from prescient_fast.errors import UserError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-app.command()(train)
+for command in (train, report, score, extract, predict, generate, import_):
+    app.command(command.__name__.removesuffix("_"))(command)
 
 
 @app.callback()

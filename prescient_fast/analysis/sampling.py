@@ -13,6 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.ops.lstm import State
+from prescient_fast.ops.replay import replayable
+
+BATCH = 1024  # prompts
+CHECK_EVERY = 8  # steps between looks at whether every row has stopped, each of which waits for the device
 
 
 @dataclass(frozen=True)
@@ -48,24 +52,53 @@ class Sampling:
 
 @torch.no_grad()
 def sample(
-    model: LanguageModel, prompts: Sequence[Tensor] | Tensor, length: int, sampling: Sampling, seed: int = 0
+    model: LanguageModel,
+    prompts: Sequence[Tensor] | Tensor,
+    length: int,
+    sampling: Sampling,
+    seed: int = 0,
+    stop: int | None = None,
 ) -> Tensor:
-    """The `length` words that follow each prompt of one or more ids, read from zeros: (prompts, length)."""
+    """The `length` words that follow each prompt of one or more ids, read from zeros: (prompts, length).
+
+    Once a row has drawn the word `stop`, the rest of it holds no meaning.
+    """
+    uniforms = torch.rand(len(prompts), length, generator=torch.Generator().manual_seed(seed))
+    batches = (slice(first, first + BATCH) for first in range(0, len(prompts), BATCH))
+    return torch.cat(
+        [_continue(model, list(prompts[rows]), uniforms[rows], sampling, stop) for rows in batches]
+    )
+
+
+def _continue(
+    model: LanguageModel, prompts: list[Tensor], uniforms: Tensor, sampling: Sampling, stop: int | None
+) -> Tensor:
     device = model.embedding.device
-    uniforms = torch.rand(len(prompts), length, generator=torch.Generator().manual_seed(seed)).to(device)
-    state = _read(model, [prompt[:-1].to(device) for prompt in prompts])
-    words = [torch.stack([prompt[-1] for prompt in prompts]).to(device)]
-    for uniform in uniforms.T:
-        reading = model(words[-1][None], state)
+    state = _read(model, [prompt[:-1] for prompt in prompts])
+    word = torch.stack([prompt[-1] for prompt in prompts]).to(device, torch.int64)
+    uniforms, uniform = uniforms.T.to(device), torch.zeros(len(prompts), device=device)
+    carried = [word, *itertools.chain(*state)]
+
+    def draw() -> None:
+        reading = model(word[None], state)
         logits = F.linear(reading.features[0], model.output_weight, model.output_bias)
-        words.append(sampling.choose(logits.float(), uniform))
-        state = reading.state
-    return torch.stack(words, 1)[:, 1:]
+        after = [sampling.choose(logits.float(), uniform), *itertools.chain(*reading.state)]
+        for tensor, new in zip(carried, after, strict=True):
+            tensor.copy_(new)
+
+    replay, words = replayable(draw, carried), torch.zeros_like(uniforms, dtype=torch.int64)
+    for step in range(len(words)):
+        uniform.copy_(uniforms[step])
+        replay()
+        words[step] = word
+        if stop is not None and step % CHECK_EVERY == 0 and (words[: step + 1] == stop).any(0).all():
+            break
+    return words.T
 
 
 def _read(model: LanguageModel, prompts: list[Tensor]) -> list[State]:
     """The state at the end of each prompt."""
-    tokens, state = pad_sequence(prompts), model.zero_state(len(prompts))
+    tokens, state = pad_sequence(prompts).to(model.embedding.device), model.zero_state(len(prompts))
     lengths = torch.tensor([len(prompt) for prompt in prompts])
     for start, stop in itertools.pairwise(sorted({0, *lengths.tolist()})):
         live = (lengths >= stop).nonzero()[:, 0].to(tokens.device)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.ops.backend import requested_backend
-
-IGNORE = -100  # the `ignore_index` of every loss
+from prescient_fast.ops.head import IGNORE
 
 # Set this once `pytest -m gpu tests/analysis` has passed: the extension then serves CUDA tensors by default.
 PASSED_ON_A_GPU = False

@@ -1,0 +1,122 @@
+"""Users' lines as batches of tokens, of bounded size whatever the text's length."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from prescient_fast.analysis.tables import Columns
+from prescient_fast.corpus.text import read_lines
+from prescient_fast.corpus.tokenizer import EOS
+from prescient_fast.corpus.vocabulary import Vocabulary
+from prescient_fast.errors import UserError
+
+Text = Path | str | Iterable[str]  # a file, the text itself, or its lines
+Pieces = list[tuple[int, str]]  # a word's tokens: each one's id, and its text as typed
+
+BATCH_SIZE = 1024  # lines
+REMEMBERED_WORDS = 1 << 17
+
+
+@dataclass
+class Batch:
+    """Sequences of tokens, end to end. A word is what stands between spaces: one token or more."""
+
+    continues: bool  # its first sequence goes on from the last of the batch before
+    lengths: list[int] = field(default_factory=list)
+    ids: list[int] = field(default_factory=list)
+    typed: list[str] = field(default_factory=list)
+    sentence_ids: list[int] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
+    word_ids: list[int] = field(default_factory=list)
+
+    def add(self, words: list[Pieces], sentence: int, first_token: int, first_word: int, joined: bool) -> int:
+        """Append `words` as a new sequence or `joined` to the last, and return their number of tokens."""
+        ids, typed = zip(*chain.from_iterable(words), strict=True)
+        if joined and self.lengths:
+            self.lengths[-1] += len(ids)
+        else:
+            self.lengths.append(len(ids))
+        self.ids += ids
+        self.typed += typed
+        self.sentence_ids += [sentence] * len(ids)
+        self.token_ids += range(first_token, first_token + len(ids))
+        if len(ids) == len(words):
+            self.word_ids += range(first_word, first_word + len(words))
+        else:
+            self.word_ids += [number for number, word in enumerate(words, first_word) for _ in word]
+        return len(ids)
+
+    def columns(self, vocabulary: Vocabulary, **after_token: np.ndarray) -> Columns:
+        ids = np.array(self.ids)
+        return {
+            "sentence_id": np.array(self.sentence_ids),
+            "token_id": np.array(self.token_ids),
+            "token": vocabulary.decode(self.ids),
+            **after_token,
+            "word": self.typed,
+            "word_id": np.array(self.word_ids),
+            "unknown": (ids == vocabulary.unk).astype(np.int64),
+        }
+
+
+def lines_of(text: Text) -> Iterable[str]:
+    if isinstance(text, Path):
+        return read_lines(text)
+    if not isinstance(text, str):
+        return text
+    if os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long sentence)
+        raise UserError(
+            f"{text!r} names a file: pass Path({text!r}) to read it, or [{text!r}] to use the name"
+        )
+    return text.removesuffix("\n").split("\n")
+
+
+def prompt_tokens(vocabulary: Vocabulary, prompt: str) -> tuple[list[int], list[str]]:
+    """The ids of an unfinished text, after a first `<eos>`, and each one's text as typed."""
+    tokens = vocabulary.tokenize(EOS + " " + prompt.replace("\n", f" {EOS} "))
+    return vocabulary.encode(token.text for token in tokens), [token.typed for token in tokens]
+
+
+def batches(
+    lines: Iterable[str], vocabulary: Vocabulary, continuous: bool, max_lines: int, max_tokens: int
+) -> Iterator[Batch]:
+    """Every line ends in `<eos>`. Empty lines count only in a continuous text, as they do in training."""
+    if max_lines < 1:
+        raise UserError(f"the batch size must be 1 or more, not {max_lines}")
+    pieces_of, batch, sentence = _splitter(vocabulary), Batch(continues=False), 0
+    for sentence, line in enumerate(lines if continuous else filter(str.strip, lines), 1):
+        token = word = 1
+        for words in _words(line, max_tokens):
+            joined = continuous or word > 1
+            if len(batch.ids) >= max_tokens or (len(batch.lengths) == max_lines and not joined):
+                yield batch
+                batch = Batch(continues=joined)
+            token += batch.add(list(map(pieces_of, words)), sentence, token, word, joined)
+            word += len(words)
+    if sentence == 0:
+        raise UserError("the text is empty")
+    yield batch
+
+
+def _words(line: str, characters: int) -> Iterator[list[str]]:
+    """The line's words and its `<eos>`, about so many `characters` at a time."""
+    line = line.rstrip().removesuffix(EOS) + " " + EOS  # some corpora spell it out
+    if len(line) <= characters:
+        yield line.split()
+    else:
+        yield from (part[0].split() for part in re.finditer(rf"\S.{{0,{characters}}}\S*", line, re.DOTALL))
+
+
+def _splitter(vocabulary: Vocabulary) -> Callable[[str], Pieces]:
+    @lru_cache(REMEMBERED_WORDS)
+    def pieces_of(word: str) -> Pieces:
+        texts, typed = zip(*vocabulary.tokenize(word), strict=True)
+        return list(zip(vocabulary.encode(texts), typed, strict=True))
+
+    return pieces_of

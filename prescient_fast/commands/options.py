@@ -1,0 +1,32 @@
+"""The arguments and options that the commands for a trained model share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from prescient_fast.errors import UserError
+
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A saved model's folder, such as runs/demo/models/base.")
+]
+TextFile = Annotated[Path, Argument(metavar="TEXT", help="A file with one sentence a line, or a table.")]
+Column = Annotated[
+    str | None, Option(help="The column of a CSV or TSV table that holds the text. Its others are kept.")
+]
+Encoding = Annotated[str, Option(help="The encoding of TEXT.")]
+Continuous = Annotated[bool, Option("--continuous", help="Carry the state on from line to line.")]
+BatchSize = Annotated[int, Option(min=1, help="The most lines to read at once.")]
+Half = Annotated[bool, Option("--half", help="Compute in bf16: less exact, and meant for GPUs.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+
+
+def numbers(text: str, option: str) -> list[int]:
+    """A list such as "1,4-6"."""
+    chosen: list[int] = []
+    for part in text.split(","):
+        ends = [end.strip() for end in part.split("-", 1)]
+        if not all(end.isdecimal() and len(end) < 7 for end in ends) or int(ends[0]) > int(ends[-1]):
+            raise UserError(f"{option} needs numbers such as 1,4-6, not {text!r}")
+        chosen += range(int(ends[0]), int(ends[-1]) + 1)
+    return chosen

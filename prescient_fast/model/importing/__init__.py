@@ -1,0 +1,1 @@
+"""Converting other projects' checkpoints, without running code from them."""
