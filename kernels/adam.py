@@ -16,12 +16,12 @@ def adam_kernel(
     Average: tl.tensor,
     Clip: tl.tensor,
     Knobs: tl.tensor,
-    rate: float,
-    l2: float,
-    first_share: float,  # 1 − β₁
-    second_share: float,  # 1 − β₂
-    epsilon: float,
-    size: int,
+    rate: tl.tensor,
+    l2: tl.tensor,
+    first_share: tl.tensor,  # 1 − β₁
+    second_share: tl.tensor,  # 1 − β₂
+    epsilon: tl.tensor,
+    size: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)

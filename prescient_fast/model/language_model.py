@@ -15,6 +15,7 @@ from prescient_fast.model.config import Dropouts, FutureConfig, FutureKind, Mode
 from prescient_fast.model.future import FutureModule, Predictor
 from prescient_fast.nn.lstm import LSTM, layer_weights
 from prescient_fast.ops.lstm import State, lstm_layer
+from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -72,7 +73,7 @@ class LanguageModel(nn.Module):
         return model.train(self.training)
 
     def zero_state(self, batch: int) -> list[State]:
-        dtype = torch.promote_types(self.embedding.dtype, torch.float32)
+        dtype = at_least_fp32(self.embedding.dtype)
         pairs = (self.embedding.new_zeros(2, batch, size, dtype=dtype) for size in self.config.hidden_sizes)
         return [(pair[0], pair[1]) for pair in pairs]
 
@@ -82,8 +83,7 @@ class LanguageModel(nn.Module):
         if self.training and self.dropouts.word:
             x = x * F.dropout(x.new_ones(len(self.embedding), 1), self.dropouts.word)[tokens]
         x = self._drop_per_sequence(x, self.dropouts.input)
-        device = x.device.type
-        return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+        return x.to(autocast_dtype(x))
 
     def forward(self, tokens: Tensor, state: list[State] | None = None) -> Reading:
         """Read `tokens`, (steps, batch), from `state` or from zeros."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.extract import IGNORE
+from prescient_fast.ops.head import IGNORE
 
 Carried = dict[str, Tensor]  # what a reader keeps from one window to the next; each is (batch, ...)
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from prescient_fast.ops.adam import AdamConstants, AdamState, adam_update
 from prescient_fast.study.settings import Schedule
 from prescient_fast.study.training.optimiser import Member, Optimiser
 
@@ -38,3 +39,28 @@ def test_the_rate_warms_up_holds_and_falls():
     schedule = Schedule(beta1=0, warm_up=0.1, hold=0.4, floor=0.05)
     rates = Optimiser([], schedule, CPU).knob_table(range(100), 100)[:, 0]
     assert rates[[0, 4, 9, 39, 69, 99]].tolist() == pytest.approx([0.1, 0.5, 1, 1, 0.525, 0.05])
+
+
+@pytest.mark.parametrize("shape", [(1,), (37, 61)])
+def test_the_kernel_is_as_close_to_fp64_as_the_reference(kernel_device, monkeypatch, shape):
+    start, gradients = torch.randn(shape), torch.randn(4, *shape[::-1]) * 1e-3
+    constants, table = (
+        AdamConstants(0.01, 1e-4, 0.7, 1e-3),
+        Optimiser([], Schedule(), CPU).knob_table(range(4), 4),
+    )
+
+    def updated(backend, dtype):
+        monkeypatch.setenv("PRESCIENT_BACKEND", backend)
+        weight = start.to(kernel_device, dtype, copy=True)
+        state = AdamState(torch.zeros_like(weight), torch.zeros_like(weight), weight.clone())
+        for gradient, knobs in zip(gradients.to(weight), table.to(weight), strict=True):
+            adam_update(weight, gradient.t(), state, weight.new_tensor(0.5), knobs, constants)
+        return [weight, *state]
+
+    results = (
+        updated("triton", torch.float32),
+        updated("torch", torch.float32),
+        updated("torch", torch.float64),
+    )
+    for ours, stock, exact in zip(*results, strict=True):
+        assert (ours - exact).norm() <= max(2 * (stock - exact).norm(), 1e-6 * exact.norm())

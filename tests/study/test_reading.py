@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from prescient_fast.model.stream import Columns, starting_states
-from prescient_fast.ops.extract import IGNORE
+from prescient_fast.ops.head import IGNORE
 from prescient_fast.study.evaluation import reading
 from prescient_fast.study.evaluation.reading import Tally, read_stream
 from prescient_fast.study.evaluation.rollouts import sampled_futures

@@ -55,6 +55,14 @@ def test_reported_figures_are_those_of_the_saved_models(finished, data, tmp_path
     )
 
 
+def test_the_mean_of_continuous_surprisals_is_the_reported_perplexity(finished, data, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["score", str(finished / "models/B"), str(data / "test.txt"), "--continuous", "--device", "cpu"])
+    bits = [float(line.split("\t")[3]) for line in capsys.readouterr().out.splitlines()[1:]]
+    (row,) = (row for row in findings(finished)["language_models"] if row["model"] == "B")
+    assert 2 ** (sum(bits) / len(bits)) == pytest.approx(row["test"], rel=1e-4)
+
+
 def test_more_seeds_add_to_a_finished_run_and_each_is_the_run_of_that_seed(
     finished, data, tmp_path, no_report
 ):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.nn.losses import FutureBag, bag_cosines
-from prescient_fast.ops.extract import IGNORE
+from prescient_fast.ops.head import IGNORE
 from prescient_fast.study.evaluation.class_accuracy import ClassAccuracy
 from prescient_fast.study.evaluation.reading import Tally, first_choices, read_stream, word_losses
 from prescient_fast.study.evaluation.rollouts import sampled_futures

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.model.stream import Columns, starting_states
-from prescient_fast.nn.losses import FutureWords, linear_cross_entropy
+from prescient_fast.nn.cross_entropy import linear_cross_entropy
+from prescient_fast.nn.losses import FutureWords
 from prescient_fast.ops.precision import strict_fp32
 from prescient_fast.study.experiments.base import perplexity
 from prescient_fast.study.experiments.sources import Rows, Sources

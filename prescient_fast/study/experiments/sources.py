@@ -12,6 +12,7 @@ from prescient_fast.model.stream import Carried
 from prescient_fast.nn.lstm import layer_weights
 from prescient_fast.ops.extract import Spans, gather_rows, line_up_targets
 from prescient_fast.ops.lstm import State, lstm_layer, trace_layer
+from prescient_fast.ops.precision import autocast_dtype
 
 WEIGHTED = "weighted-embedding"
 PROJECTED, UNTRAINED, EARLIER = "-projected", "-untrained", "-earlier"
@@ -72,8 +73,7 @@ class Sources:
         """Read all but the last `horizon` steps of `window`. Rows have the dtype that layers compute in."""
         steps, batch = len(window) - horizon, window.shape[1]
         found, state = self.read(window[:steps].clamp(min=0), state)
-        device = window.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        dtype = autocast_dtype(self.model.embedding)
         spans = Spans.end_to_end(window.new_full((batch,), steps))
         sources = {name: x.new_empty(batch * steps, x.shape[2], dtype=dtype) for name, x in found.items()}
         for name, states in found.items():

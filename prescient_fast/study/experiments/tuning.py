@@ -71,8 +71,7 @@ def tune(family: Family, session: Session) -> dict[str, Tuned]:
             for member, (choice, history) in enumerate(zip(group, histories, strict=True)):
                 _record(tuned[choice.model], choice, history, _weights_of(member, weights))
     for model, best in tuned.items():
-        summary = f"the best of {len(best.trials)} trials has validation perplexity about"
-        session.console.print(f"Tuned {model}: {summary} {perplexity(best.loss()):.1f}.")
+        session.console.print(f"Tuned {model}: validation perplexity about {perplexity(best.loss()):.1f}.")
     return tuned
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from prescient_fast.errors import UserError
 from prescient_fast.model.stream import Carried, Columns
-from prescient_fast.ops.extract import IGNORE
+from prescient_fast.ops.head import IGNORE
 from prescient_fast.ops.replay import replayable
 from prescient_fast.study.settings import Schedule
 from prescient_fast.study.training.batches import Batches
