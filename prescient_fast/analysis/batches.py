@@ -31,37 +31,35 @@ class Batch:
     lengths: list[int] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
     typed: list[str] = field(default_factory=list)
-    sentence_ids: list[int] = field(default_factory=list)
-    token_ids: list[int] = field(default_factory=list)
-    word_ids: list[int] = field(default_factory=list)
+    word_sizes: list[int] = field(default_factory=list)  # in tokens
+    # For each line, or part of one: its tokens, its number, and what turns an index here into an id in it.
+    runs: list[tuple[int, int, int, int]] = field(default_factory=list)
 
     def add(self, words: list[Pieces], sentence: int, first_token: int, first_word: int, joined: bool) -> int:
         """Append `words` as a new sequence or `joined` to the last, and return their number of tokens."""
         ids, typed = zip(*chain.from_iterable(words), strict=True)
+        count = len(ids)
         if joined and self.lengths:
-            self.lengths[-1] += len(ids)
+            self.lengths[-1] += count
         else:
-            self.lengths.append(len(ids))
+            self.lengths.append(count)
+        self.runs.append((count, sentence, first_token - len(self.ids), first_word - len(self.word_sizes)))
         self.ids += ids
         self.typed += typed
-        self.sentence_ids += [sentence] * len(ids)
-        self.token_ids += range(first_token, first_token + len(ids))
-        if len(ids) == len(words):
-            self.word_ids += range(first_word, first_word + len(words))
-        else:
-            self.word_ids += [number for number, word in enumerate(words, first_word) for _ in word]
-        return len(ids)
+        self.word_sizes += map(len, words)
+        return count
 
     def columns(self, vocabulary: Vocabulary, **after_token: np.ndarray) -> Columns:
-        ids = np.array(self.ids)
+        runs, sizes = np.array(self.runs), np.array(self.word_sizes)
+        sentence, token_offset, word_offset = runs[:, 1:].T.repeat(runs[:, 0], 1)
         return {
-            "sentence_id": np.array(self.sentence_ids),
-            "token_id": np.array(self.token_ids),
+            "sentence_id": sentence,
+            "token_id": token_offset + np.arange(len(self.ids)),
             "token": vocabulary.decode(self.ids),
             **after_token,
             "word": self.typed,
-            "word_id": np.array(self.word_ids),
-            "unknown": (ids == vocabulary.unk).astype(np.int64),
+            "word_id": word_offset + np.arange(len(sizes)).repeat(sizes),
+            "unknown": (np.array(self.ids) == vocabulary.unk).astype(np.int64),
         }
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.analysis.batches import prompt_tokens
-from prescient_fast.analysis.running import ModelOrFolder, inference, open_model
+from prescient_fast.analysis.running import ModelOrFolder, inference, open_model, word_modules
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
 
@@ -41,11 +41,8 @@ def predict(model: ModelOrFolder, text: str, *, top: int = 5) -> list[Prediction
         reading = model(torch.tensor(ids, device=model.embedding.device)[:, None])
         next_words = _guesses(model, reading.features, model.output_bias, top)
         futures = {
-            future.distance: _guesses(model, vectors, module.bias, top)
-            for future, module, vectors in zip(
-                model.config.futures, model.futures, reading.futures, strict=True
-            )
-            if future.kind == "word"
+            n: _guesses(model, reading.futures[index], bias, top)
+            for n, (index, bias) in word_modules(model).items()
         }
     tokens = model.vocabulary.decode(ids)
     return [
@@ -54,7 +51,7 @@ def predict(model: ModelOrFolder, text: str, *, top: int = 5) -> list[Prediction
     ]
 
 
-def _guesses(model: LanguageModel, features: Tensor, bias: Tensor | None, top: int) -> list[list[Guess]]:
+def _guesses(model: LanguageModel, features: Tensor, bias: Tensor, top: int) -> list[list[Guess]]:
     guesses = []
     for chunk in features[:, 0].split(CHUNK):
         best = F.linear(chunk, model.output_weight, bias).softmax(1).topk(min(top, len(model.vocabulary)))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
@@ -36,6 +36,12 @@ def inference(model: nn.Module, half: bool) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def word_modules(model: LanguageModel) -> dict[int, tuple[int, Tensor]]:
+    """For each n that has a +n word module: its place among the future modules, and its bias."""
+    pairs = enumerate(zip(model.config.futures, model.futures, strict=True))
+    return {f.distance: (index, module.bias) for index, (f, module) in pairs if module.bias is not None}
 
 
 def check_layers(layers: Iterable[int], depth: int) -> None:

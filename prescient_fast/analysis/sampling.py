@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -39,15 +40,22 @@ class Sampling:
         """One word for each row of `logits`: the one whose share of the probability holds `uniform`."""
         if self.temperature == 0:
             return logits.argmax(1)
-        words = None
+        weights = (logits - logits.amax(1, keepdim=True)).div_(max(self.temperature, 1e-30)).exp_()
         if self.top_k is not None or self.top_p < 1:
-            logits, words = logits.topk(min(self.top_k or logits.shape[1], logits.shape[1]))
-        mass = ((logits - logits.amax(1, keepdim=True)) / self.temperature).exp_().cumsum_(1)
-        total = mass[:, -1:]
-        if self.top_p < 1:
-            total = mass.gather(1, torch.searchsorted(mass, self.top_p * total))
-        chosen = torch.searchsorted(mass, (1 - uniform[:, None]) * total)
-        return (chosen if words is None else words.gather(1, chosen))[:, 0]
+            weights *= weights >= self._least_weight(weights)
+        mass = weights.cumsum_(1)
+        return torch.searchsorted(mass, (1 - uniform[:, None]) * mass[:, -1:])[:, 0]
+
+    def _least_weight(self, weights: Tensor) -> Tensor:
+        """That of the last word to pass top-k and top-p. Words that tie with it pass too."""
+        if self.top_k is not None:
+            ranked = weights.topk(min(self.top_k, weights.shape[1])).values
+        elif weights.is_cpu:  # NumPy's sort is vectorised, and torch's is not
+            ranked = torch.from_numpy(np.sort(weights.numpy())).flip(1)
+        else:
+            ranked = weights.sort(descending=True).values
+        mass = ranked.cumsum(1)
+        return ranked.gather(1, torch.searchsorted(mass, self.top_p * mass[:, -1:]))
 
 
 @torch.no_grad()

@@ -5,20 +5,25 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.analysis.batches import BATCH_SIZE, Batch, Text, batches, lines_of
+from prescient_fast.analysis.bits import bits
 from prescient_fast.analysis.reading import Reader
-from prescient_fast.analysis.running import ModelOrFolder, Units, inference, open_model, silenced
+from prescient_fast.analysis.running import (
+    ModelOrFolder,
+    Units,
+    inference,
+    open_model,
+    silenced,
+    word_modules,
+)
 from prescient_fast.analysis.tables import Columns, concatenate
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
-from prescient_fast.nn.cross_entropy import linear_cross_entropy
 from prescient_fast.ops.extract_to_host import Rows, to_host
 
 BATCH_TOKENS = {"cpu": 1 << 14, "cuda": 1 << 16}
-LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}  # held at once for the entropy
 
 
 def score(
@@ -48,11 +53,10 @@ class Scorer:
         self, model: LanguageModel, entropy: bool, future: bool, silence: Units | None, half: bool
     ) -> None:
         self.model, self.entropy, self.half = silenced(model, silence) if silence else model, entropy, half
-        futures = model.config.futures
-        self.modules = {f.distance: index for index, f in enumerate(futures) if future and f.kind == "word"}
+        self.modules = word_modules(model) if future else {}
         if future and not self.modules:
             raise UserError("+n surprisal needs a model with a +n word module, such as A or B")
-        names = {f"h{layer}" for layer in (len(model.layers), *(f.layer for f in futures))}
+        names = {f"h{layer}" for layer in (len(model.layers), *(f.layer for f in model.config.futures))}
         self.reader = Reader(self.model, names, torch.bfloat16 if half else model.embedding.dtype)
         # What a sequence needs from the batch before, if it began there.
         self.last_id, self.last_position = model.vocabulary.eos, -1
@@ -62,8 +66,8 @@ class Scorer:
         vocabulary, device = self.model.vocabulary, self.reader.device
         source = batches(lines, vocabulary, continuous, batch_size, BATCH_TOKENS[device.type])
         for batch, rows in to_host(((batch, self._measure(batch)) for batch in source), device):
-            bits = {name: nats.numpy().astype(np.float64) / math.log(2) for name, nats in rows.items()}
-            yield batch.columns(vocabulary, surprisal=bits.pop("surprisal")) | bits
+            values = {name: tensor.numpy().astype(np.float64) for name, tensor in rows.items()}
+            yield batch.columns(vocabulary, surprisal=values.pop("surprisal")) | values
 
     def _measure(self, batch: Batch) -> Rows:
         model, ids, lengths = self.model, np.array(batch.ids), np.array(batch.lengths)
@@ -72,29 +76,16 @@ class Scorer:
             positions[: lengths[0]] += self.last_position + 1
         before = np.where(positions == 0, model.vocabulary.eos, np.append(self.last_id, ids[:-1]))
         self.last_id, self.last_position = ids[-1], positions[-1]
-        targets, position = torch.from_numpy(np.stack([ids, positions])).to(self.reader.device)
+        targets, position = torch.from_numpy(np.stack([ids, positions])).to(
+            self.reader.device, non_blocking=True
+        )
         with inference(model, self.half):
             features, vectors = _read_out(model, self.reader.read(before, lengths, batch.continues))
-            rows = self._next_word(features, targets)
-            for n, index in self.modules.items():
-                nats = self._surprisal(self._delayed(vectors[index], n), model.futures[index].bias, targets)
-                rows[f"surprisal_{n}"] = nats.masked_fill(position < n, math.nan)
+            rows = bits(features, model.output_weight, model.output_bias, targets, self.entropy)
+            for n, (index, bias) in self.modules.items():
+                later = bits(self._delayed(vectors[index], n), model.output_weight, bias, targets)
+                rows[f"surprisal_{n}"] = later["surprisal"].masked_fill(position < n, math.nan)
         return rows
-
-    def _surprisal(self, features: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
-        weight = self.model.output_weight
-        return linear_cross_entropy(features, weight, targets, linear_bias=bias, reduction="none")
-
-    def _next_word(self, features: Tensor, targets: Tensor) -> Rows:
-        weight, bias = self.model.output_weight, self.model.output_bias
-        if not self.entropy:
-            return {"surprisal": self._surprisal(features, bias, targets)}
-        chunk, surprisals, entropies = max(LOGITS[features.device.type] // len(weight), 64), [], []
-        for x, target in zip(features.split(chunk), targets.split(chunk), strict=True):
-            log_p = F.linear(x, weight, bias).log_softmax(1, dtype=weight.dtype)
-            surprisals.append(F.nll_loss(log_p, target, reduction="none"))
-            entropies.append(-log_p.exp().mul_(log_p).nansum(1))  # a word of probability 0 adds nothing
-        return {"surprisal": torch.cat(surprisals), "entropy": torch.cat(entropies)}
 
     def _delayed(self, vectors: Tensor, n: int) -> Tensor:
         """Each row gets the vector from `n` rows before it, which is the one that names its word."""

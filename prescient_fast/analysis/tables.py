@@ -1,8 +1,10 @@
 """Tables with one row per token, and writing them as TSV or as CSV for a spreadsheet."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from prescient_fast.corpus.display import spreadsheet_text
 
 Columns = dict[str, np.ndarray | list[str]]
 
+DECIMALS = "%.4f"
 NUMBER = re.compile(r"[-+]?(?:\d*[.,])?\d+(?:[eE][-+]?\d+)?")
 
 
@@ -42,16 +45,21 @@ class TableWriter:
         if not self.started:
             self.write(self.separator.join(map(self._cell, columns)) + "\n")
             self.started = True
-        rows = zip(*map(self._cells, columns.values()), strict=True)
-        self.write("\n".join(map(self.separator.join, rows)) + "\n")
+        formats, values = zip(*map(self._formatted, columns.values()), strict=True)
+        cells: list[object] = [None] * len(values) * len(values[0])
+        for index, column in enumerate(values):
+            cells[index :: len(values)] = column
+        self.write(
+            (self.separator.join(formats) + "\n") * len(values[0]) % tuple(cells)
+        )  # one call, for speed
 
-    def _cells(self, column: np.ndarray | list[str]) -> Iterable[str]:
+    def _formatted(self, column: np.ndarray | list[str]) -> tuple[str, list[Any]]:
         if isinstance(column, list):
-            return map({text: self._cell(text) for text in set(column)}.__getitem__, column)
-        if column.dtype.kind == "f":
-            return ("%.4f\n" * len(column) % tuple(column.tolist())).replace("nan", "").splitlines()
-        values = column.tolist()
-        return map({value: str(value) for value in set(values)}.__getitem__, values)
+            changed = {text: cell for text in set(column) if (cell := self._cell(text)) != text}
+            return "%s", list(map(changed.get, column, column))
+        if np.isnan(column).any():
+            return "%s", ["" if math.isnan(value) else DECIMALS % value for value in column.tolist()]
+        return DECIMALS if column.dtype.kind == "f" else "%d", column.tolist()
 
     def _cell(self, text: str) -> str:
         text = self.protect(text)

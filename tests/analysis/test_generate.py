@@ -30,7 +30,7 @@ def test_greedy_takes_the_likeliest_word_after_prompts_of_any_length(device, kin
     [
         ({}, [2, 8, 0, 1, 5, 4]),
         ({"temperature": 0.5}, [4, 64, 0, 1, 25, 16]),
-        ({"temperature": 1e-30}, [0, 1, 0, 0, 0, 0]),
+        ({"temperature": 1e-60}, [0, 1, 0, 0, 0, 0]),
         ({"top_k": 2}, [0, 8, 0, 0, 5, 0]),
         ({"top_k": 99}, [2, 8, 0, 1, 5, 4]),
         ({"top_p": 0.7}, [0, 8, 0, 0, 5, 4]),

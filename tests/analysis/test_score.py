@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from prescient_fast.analysis import reading, scoring
+from prescient_fast.analysis import bits, reading, scoring
 from prescient_fast.analysis.scoring import score
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
@@ -21,11 +21,11 @@ def expected(model, texts):
     """The columns for `texts`, each of which is some lines that are read as one sequence."""
     columns = {}
     for ids in map(ids_of, texts):
-        for n, bits in stock_bits(model, ids).items():
-            values = [bits[t - n, word].item() if t >= n else math.nan for t, word in enumerate(ids)]
+        for n, exact in stock_bits(model, ids).items():
+            values = [exact[t - n, word].item() if t >= n else math.nan for t, word in enumerate(ids)]
             columns.setdefault(f"surprisal_{n}" if n else "surprisal", []).extend(values)
             if n == 0:
-                columns.setdefault("entropy", []).extend((bits * 2**-bits).sum(1)[:-1].tolist())
+                columns.setdefault("entropy", []).extend((exact * 2**-exact).sum(1)[:-1].tolist())
     return columns
 
 
@@ -49,6 +49,19 @@ def test_scores_match_stock_fp64_in_any_batches(
     numbers = [(s, t) for s, line in enumerate(LINES, 1) for t in range(1, len(line.split()) + 2)]
     assert list(zip(scores["sentence_id"], scores["token_id"], strict=True)) == numbers
     assert list(scores["word_id"]) == list(scores["token_id"])
+
+
+def test_tiles_of_extreme_logits_add_up(monkeypatch, device):
+    for name in ("CPU_TILE", "CUDA_TILE"):
+        monkeypatch.setattr(bits, name, (7, 4))
+    torch.manual_seed(0)
+    x, weight = torch.randn(30, 5) * torch.logspace(-1, 2, 30)[:, None], torch.randn(23, 5)
+    bias, targets = torch.randn(23).index_fill(0, torch.arange(9), -math.inf), torch.randint(8, 23, (30,))
+    ours = bits.bits(*(tensor.to(device) for tensor in (x, weight, bias, targets)), entropy=True)
+    log_p = F.linear(x.double(), weight.double(), bias.double()).log_softmax(1)
+    exact = F.nll_loss(log_p, targets, reduction="none"), torch.special.entr(log_p.exp()).sum(1)
+    for name, nats in zip(("surprisal", "entropy"), exact, strict=True):
+        np.testing.assert_allclose(ours[name].cpu(), nats / math.log(2), atol=BITS, rtol=1e-6)
 
 
 def test_half_precision_is_an_option_and_never_inherited(device):
