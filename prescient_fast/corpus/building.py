@@ -114,8 +114,9 @@ def _choose_words(train: Part, prose: bool, settings: CorpusSettings) -> Vocabul
         )
     if len(words) == 2:
         raise UserError(f"no word of {train.text.name} is common enough: lower --min-count")
-    tokenizer = Tokenizer("prose", settings.lowercase) if prose else Tokenizer.for_words(train.text.words)
-    return Vocabulary(words, tokenizer)
+    if prose or settings.tokenize == "spaces":
+        return Vocabulary(words, Tokenizer("prose" if prose else "spaces", settings.lowercase))
+    return Vocabulary(words, Tokenizer.for_words(train.text.words))
 
 
 def _refuse_copies(texts: dict[str, TokenFile]) -> None:

@@ -20,7 +20,8 @@ ENDINGS = {
     "penn": re.compile(r"(?<=.)(?=(?:n't|'(?:s|m|d|re|ve|ll))$)", re.IGNORECASE),
 }
 JOINER = re.compile(r"(-|(?<=\d)[.,](?=\d))")
-SPLIT_OFF = frozenset([".", ",", "@-@"])  # standing alone, they show that a line is already tokenised
+# Prose never leaves these standing alone, so they show that a line is already tokenised.
+SPLIT_OFF = frozenset([".", ",", "(", ")", "'s", "@-@", "@,@", "@.@"])
 LONGEST_MERGE = 8  # pieces in a known word such as "U.S.A."
 
 
@@ -58,6 +59,13 @@ class Tokenizer:
             joiners="@-@" in words,
         )
 
+    def takes_as_is(self, line: str) -> bool:
+        """Whether `line` is split at white space alone."""
+        if self.mode != "tokenised":
+            return self.mode == "spaces"
+        chunks = line.split()
+        return not SPLIT_OFF.isdisjoint(chunks) or chunks[:1] == chunks[-1:] == ["="]  # a WikiText heading
+
     def split(self, line: str, known: Container[str] = ()) -> list[str]:
         return [token.text for token in self.tokens(line, known)]
 
@@ -65,12 +73,11 @@ class Tokenizer:
         """The tokens of `line`, without `<eos>`. `known` is the vocabulary, whose words stay whole."""
         if self.mode == "prose":  # its corpus was split before there was a vocabulary
             known = ()
-        chunks, tokens = line.split(), []
-        is_split = self.mode == "spaces" or (self.mode == "tokenised" and not SPLIT_OFF.isdisjoint(chunks))
-        for chunk in chunks:
+        tokens, as_is = [], self.takes_as_is(line)
+        for chunk in line.split():
             if chunk in known:
                 tokens.append(Token(chunk, chunk))
-            elif is_split or (chunk.isascii() and chunk.isalnum()):
+            elif as_is or (chunk.isascii() and chunk.isalnum()):
                 tokens.append(Token(self._fold(chunk), chunk))
             else:
                 tokens += self._merge_known(list(self._pieces(chunk)), known)
@@ -99,6 +106,8 @@ class Tokenizer:
         while start < len(pieces):
             token, stop = pieces[start], start + 1
             for end in range(start + 2, min(start + LONGEST_MERGE, len(pieces)) + 1):
+                if pieces[end - 1].text == "@-@":  # "B-52" is not WikiText's "B-" and then "52"
+                    break
                 typed = "".join(piece.typed for piece in pieces[start:end])
                 if (text := self._fold(typed.translate(STRAIGHT_QUOTES))) in known:
                     token, stop = Token(text, typed), end

@@ -31,7 +31,7 @@ def wikitext_2() -> dict[str, Source]:
 
 
 def wikitext_103_subset() -> Source:
-    name = f"{SUBSET_TOKENS:,} tokens of WikiText-103, from articles that are not in WikiText-2"
+    name = "a part of WikiText-103 that shares no article with WikiText-2"
     return Source(name, REVISION + LARGE_FILE, _subset)
 
 

@@ -128,6 +128,7 @@ def test_vocabulary_limits(tmp_path):
     assert load(path, max_vocabulary=3).vocabulary.words == ["<eos>", "<unk>", ","]
     assert "the" in load(path, lowercase=True).vocabulary
     assert "cat," in load(path, tokenize="spaces").vocabulary
+    assert load(path, tokenize="spaces").vocabulary.tokenizer.mode == "spaces"
 
 
 def test_a_models_vocabulary_is_used_as_it_is(tmp_path):

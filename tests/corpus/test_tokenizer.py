@@ -6,7 +6,7 @@ from prescient_fast.corpus.tokenizer import Tokenizer, looks_like_prose
 from prescient_fast.corpus.vocabulary import Vocabulary, read_words, write_words
 from prescient_fast.errors import UserError
 
-WIKITEXT = Vocabulary(["<eos>", "<unk>", "@-@", "'s", "The", "U.S.", "Mr.", ".", ","])
+WIKITEXT = Vocabulary(["<eos>", "<unk>", "@-@", "'s", "The", "U.S.", "Mr.", "B-", ".", ","])
 PENN = Vocabulary(["<eos>", "N", "n't", "'s", "do", "mr."])
 
 
@@ -38,8 +38,9 @@ def test_prose_in_any_script(line, tokens):
             "Mr. Li's well-known 1,000.5 (U.S.).",
             "Mr. Li 's well @-@ known 1 @,@ 000 @.@ 5 ( U.S. ) .",
         ),
-        (WIKITEXT, "I don’t.", "I don 't ."),
+        (WIKITEXT, "B-52s don’t.", "B @-@ 52s don 't ."),
         (WIKITEXT, "The U.K. 's <unk> @-@ rock'n'roll .", "The U.K. 's <unk> @-@ rock'n'roll ."),
+        (WIKITEXT, " = = F.C. O 'Neil = = ", "= = F.C. O 'Neil = ="),
         (PENN, "Mr. Li's well-known N don't", "mr. li 's well-known N do n't"),
     ],
 )

@@ -33,6 +33,10 @@ class Check(NamedTuple):
         return "fails" if all(margin <= 0 for margin in margins) else "open"
 
     @property
+    def number(self) -> Number:
+        return Number(self.estimate.value, self.unit, self.estimate.interval, signed=bool(self.compared))
+
+    @property
     def scores(self) -> str:
         return " against ".join(Number(score, self.unit).figure for score in self.compared)
 
@@ -57,7 +61,8 @@ class Conclusion(NamedTuple):
         deciding = [check for check in self.checks if check.role != "aside"]
         check = min(deciding, key=lambda check: ("fails", "open", "holds").index(check.outcome))
         lead = {"holds": "It holds that", "fails": "It is false that", "open": "It is open whether"}
-        return f"{lead[check.outcome]} {check.statement}" + (f": {check.scores}." if check.compared else ".")
+        figures = f"{check.scores}, a difference of {check.number}" if check.compared else check.number
+        return f"{lead[check.outcome]} {check.statement}: {figures}."
 
 
 def beats(scores: Scores, names: Iterable[str], controls: Iterable[str], n: int, role: Role) -> list[Check]:

@@ -14,11 +14,8 @@ FEWEST_TOKENS = 20  # behind a share that is worth showing
 def evidence(number: int, conclusion: Conclusion) -> Table:
     rows: list[list[Cell]] = []
     for check in conclusion.checks:
-        estimate = Number(
-            check.estimate.value, check.unit, check.estimate.interval, signed=bool(check.compared)
-        )
         needed = f"{check.side} {Number(check.threshold, check.unit).figure if check.threshold else 0}"
-        rows.append([check.statement, check.role, check.scores, estimate, needed, check.outcome])
+        rows.append([check.statement, check.role, check.scores, check.number, needed, check.outcome])
     columns = [Column(label) for label in ("Check", "Role", "Scores", "Estimate", "Must be", "Outcome")]
     return Table(f"conclusion-{number}", f"{conclusion.statement}: {conclusion.verdict}", columns, rows)
 

@@ -53,11 +53,11 @@ def _fields(cell: Cell) -> list[float | str]:
 
 
 def to_latex(table: Table) -> str:
-    """A float that needs no package."""
+    """A float, shrunk to the line if it is wider. It needs the graphicx package."""
     long = [
         max(len(str(row[index])) for row in table.rows) > LONG_CELL for index in range(len(table.columns))
     ]
-    paragraph = rf"p{{{min(0.7 / max(sum(long), 1), 0.4):.2f}\linewidth}}"
+    paragraph = rf"p{{{max(0.6 / max(sum(long), 1), 0.22):.2f}\linewidth}}"
     alignment = [
         "r" if table.is_numeric(index) else paragraph if wide else "l" for index, wide in enumerate(long)
     ]
@@ -70,13 +70,14 @@ def to_latex(table: Table) -> str:
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{_escape(table.title.split('. ')[-1])}. {_escape(table.note)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(alignment)}}}",
         r"\hline",
         *(" & ".join(row) + r" \\" for row in header),
         r"\hline",
         *(" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows),
         r"\hline",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

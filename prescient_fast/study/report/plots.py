@@ -43,9 +43,12 @@ def draw_plots(findings: Findings) -> dict[str, Plot]:
 
 
 def _plots(findings: Findings) -> Iterator[tuple[str, str, Callable[[Axes], None]]]:
-    caption = "Perplexity by layer and distance, on validation. Dashed is the unigram."
+    bars = " Bars are 95% intervals over seeds." if len(findings.runs) > 1 else ""
+    caption = "Perplexity by layer and distance, on validation. Dashed is the unigram." + bars
     yield "layers-words", caption, partial(_by_layer, findings.words, "Perplexity")
-    caption = "Cosine after centring by layer and window, on validation. The constant vector scores zero."
+    caption = (
+        "Cosine after centring by layer and window, on validation. The constant vector scores zero." + bars
+    )
     yield "layers-bags", caption, partial(_by_layer, findings.centred, "Centred cosine")
     caption = "Each model less its control, on test, with 95% intervals. Left of zero is a gain."
     yield "differences", caption, partial(_differences, findings)
@@ -77,13 +80,16 @@ def _plots(findings: Findings) -> Iterator[tuple[str, str, Callable[[Axes], None
 
 def _by_layer(scores: Scores, unit: str, axes: Axes) -> None:
     sources = [name for name in ("embedding", *scores.layers()) if name in scores]
-    for distance in scores.distances:
+    for index, distance in enumerate(scores.distances):
+        shift = 0.05 * (index - (len(scores.distances) - 1) / 2)  # so that the bars do not hide each other
         means = [scores.mean(source, distance, "valid") for source in sources]
         errors = [each.over_seeds[1] - each.value if each.over_seeds else 0 for each in means]
         label = f"word +{distance}" if scores.perplexity else f"window {distance}"
-        axes.errorbar(sources, [each.value for each in means], errors, marker="o", markersize=4, label=label)
+        places = [place + shift for place in range(len(sources))]
+        axes.errorbar(places, [each.value for each in means], errors, marker="o", markersize=4, label=label)
     baseline = scores.mean("unigram", scores.distances[0], "valid").value if scores.perplexity else 0
     axes.axhline(baseline, color="#777777", linestyle="--", linewidth=1)
+    axes.set_xticks(range(len(sources)), sources)
     axes.set(xlabel="What the probe reads", ylabel=unit)
     axes.margins(0.1)
     _legend(axes)

@@ -31,7 +31,9 @@ def print_tables(results: Results, console: Console | None = None) -> None:
     console.print(Text("The poster's conclusions", "bold"))
     verdicts = Grid.grid(padding=(0, 1))
     for conclusion in judge(findings):
-        text = Text.assemble(conclusion.statement, (f"\n{conclusion.reason}", "dim"))
+        text = Text.assemble(
+            conclusion.statement + "\n", (_encodable(conclusion.reason, console.encoding), "dim")
+        )
         verdicts.add_row(Text(conclusion.verdict, COLOURS[conclusion.verdict]), text)
     console.print(verdicts)
 
