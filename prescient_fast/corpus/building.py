@@ -39,15 +39,13 @@ def build(
     if "valid" in texts:
         parts = {name: _part(text, (0, text.length), name) for name, text in texts.items()}
     else:
-        parts = {
-            name: _part(texts["train"], span, name) for name, span in split_in_three(texts["train"]).items()
-        }
+        spans = split_in_three(texts["train"])
+        parts = {name: _part(texts["train"], span, name) for name, span in spans.items()}
     vocabulary = vocabulary or _choose_words(parts["train"], prose, settings)
 
     if source := sources.get("future"):
-        text = texts["future"] = _read(
-            source, _is_prose(source, settings), settings, vocabulary, folder / "future"
-        )
+        text = _read(source, _is_prose(source, settings), settings, vocabulary, folder / "future")
+        texts["future"] = text
         parts["future"], future_text = _part(text, (0, text.length), "future"), Path(source.name).name
     else:
         text, articles = parts["train"]

@@ -59,7 +59,7 @@ def generation_differences(findings: Findings) -> Table:
                 rows.append([f"{model} less {control}", decoding, *_measures(differences, signed=True)])
     columns = [Column("Models"), Column("Decoding"), *map(Column, MEASURES.values())]
     note = "Intervals are over paired seeds. One seed has none, and its differences may be luck."
-    return Table("generation-differences", "Each model's text beside its control's", columns, rows, note)
+    return Table("generation-differences", "Each model's measures less its control's", columns, rows, note)
 
 
 def _measures(seeds: list[dict[str, float]], signed: bool) -> list[Number]:

@@ -37,19 +37,16 @@ def draw_report(results: Results) -> dict[str, str]:
     findings = Findings(results["runs"])
     conclusions, plots = judge(findings), draw_plots(findings)
     all_tables = {table.name: table for table in _tables(findings, conclusions) if table.rows}
-    page = (
-        _environment()
-        .get_template("report.html")
-        .render(
-            runs=findings.runs,
-            corpus=findings.corpus,
-            conclusions=conclusions,
-            distances=findings.words.distances,
-            has_controls="sampled" in findings.sampled,
-            tables=all_tables,
-            plots=plots,
-            settings=_settings_toml(results["runs"]),
-        )
+    template = _environment().get_template("report.html")
+    page = template.render(
+        runs=findings.runs,
+        corpus=findings.corpus,
+        conclusions=conclusions,
+        distances=findings.words.distances,
+        has_controls="sampled" in findings.sampled,
+        tables=all_tables,
+        plots=plots,
+        settings=_settings_toml(results["runs"]),
     )
     return {
         **{f"tables/{name}.csv": to_csv(table) for name, table in all_tables.items()},
