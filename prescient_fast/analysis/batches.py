@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from prescient_fast.analysis.tables import Columns
 from prescient_fast.corpus.text import read_lines
-from prescient_fast.corpus.tokenizer import EOS
+from prescient_fast.corpus.tokenizer import EOS, Tokenizer
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
 
@@ -21,6 +21,7 @@ Pieces = list[tuple[int, str]]  # a word's tokens: each one's id, and its text a
 
 BATCH_SIZE = 1024  # lines
 REMEMBERED_WORDS = 1 << 17
+TELLING_CHARACTERS = 1 << 16  # enough of a line to see whether it is already tokenised
 
 
 @dataclass
@@ -87,8 +88,13 @@ def batches(
     """Every line ends in `<eos>`. Empty lines count only in a continuous text, as they do in training."""
     if max_lines < 1:
         raise UserError(f"the batch size must be 1 or more, not {max_lines}")
-    pieces_of, batch, sentence = _splitter(vocabulary), Batch(continues=False), 0
+    tokenizer, batch, sentence = vocabulary.tokenizer, Batch(continues=False), 0
+    as_is, as_prose = (
+        _splitter(replace(tokenizer, mode="spaces"), vocabulary),
+        _splitter(tokenizer, vocabulary),
+    )
     for sentence, line in enumerate(lines if continuous else filter(str.strip, lines), 1):
+        pieces_of = as_is if tokenizer.takes_as_is(line[:TELLING_CHARACTERS]) else as_prose
         token = word = 1
         for words in _words(line, max_tokens):
             joined = continuous or word > 1
@@ -111,10 +117,10 @@ def _words(line: str, characters: int) -> Iterator[list[str]]:
         yield from (part[0].split() for part in re.finditer(rf"\S.{{0,{characters}}}\S*", line, re.DOTALL))
 
 
-def _splitter(vocabulary: Vocabulary) -> Callable[[str], Pieces]:
+def _splitter(tokenizer: Tokenizer, vocabulary: Vocabulary) -> Callable[[str], Pieces]:
     @lru_cache(REMEMBERED_WORDS)
     def pieces_of(word: str) -> Pieces:
-        texts, typed = zip(*vocabulary.tokenize(word), strict=True)
+        texts, typed = zip(*tokenizer.tokens(word, vocabulary.ids), strict=True)
         return list(zip(vocabulary.encode(texts), typed, strict=True))
 
     return pieces_of

@@ -82,6 +82,10 @@ def test_prose_is_split_as_the_corpus_was_and_named_as_typed():
     assert list(scores["unknown"]) == [0, 1, 0, 0, 0, 0, 0, 0, 0]
 
 
+def test_an_already_tokenised_line_keeps_its_unknown_words_whole():
+    assert score(tiny_model(), ["U.K. cat .", "U.K."])["word"][:6] == ["U.K.", "cat", ".", "<eos>", "U", "."]
+
+
 def test_empty_lines_count_only_in_a_continuous_text():
     model, lines = tiny_model(), ["", "cat", " ", "dog <eos>"]
     assert list(score(model, lines)["sentence_id"]) == [1, 1, 2, 2]
