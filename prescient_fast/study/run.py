@@ -11,6 +11,7 @@ import torch
 from rich.console import Console
 
 from prescient_fast.corpus.dataset import Corpus, load_corpus
+from prescient_fast.corpus.display import printable
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import CONFIG, WEIGHTS, WORDS, load
@@ -36,6 +37,7 @@ FREE_SETTINGS = (
     "corpus.encoding",
     "base",
 )
+SEEN_BY_BASE = "The base model may have trained on this future text: if so, give other --future-data."
 
 
 def run_study(settings: Settings, out: Path) -> None:
@@ -51,22 +53,32 @@ def run_study(settings: Settings, out: Path) -> None:
         with claim, _explaining_memory():
             team.wait()
             for note in corpus.notes:
-                console.print(note)
+                console.print(printable(note))
+            if base and "future" not in corpus.hashes:
+                console.print(SEEN_BY_BASE)
             for seed in range(settings.seed, settings.seed + settings.seeds):
-                if folder.is_finished(seed):
-                    console.print(f"Seed {seed} is already finished.")
-                    continue
-                console.print(f"Seed {seed}, on {team.device}.")
                 store = Store(folder.work(seed), writes=team.is_leader)
-                session = Session(replace(settings, seed=seed, seeds=1), corpus, team, store, console)
-                if run := study_seed(base and base.to(team.device), folder.models(seed), session):
-                    folder.finish(run)
-                team.wait()
+                _finish_seed(
+                    base, folder, Session(replace(settings, seed=seed, seeds=1), corpus, team, store, console)
+                )
             if team.is_leader:
                 results = merge_runs(folder.finished_runs())
                 write_report(results, out)
                 print_tables(results, console)
                 console.print(f"Wrote {out / 'report.html'}, {out / 'results.json'} and {out / 'models'}.")
+
+
+def _finish_seed(base: LanguageModel | None, folder: RunFolder, session: Session) -> None:
+    seed = session.settings.seed
+    if folder.is_finished(seed):
+        session.console.print(f"Seed {seed} is already finished.")
+    else:
+        session.console.print(f"Seed {seed}, on {session.device}.")
+        if run := study_seed(base.to(session.device) if base else None, folder.models(seed), session):
+            folder.finish(run)
+    if session.team.is_leader:
+        folder.clear_work(seed)
+    session.team.wait()
 
 
 def _given_base(settings: Settings) -> tuple[LanguageModel | None, Settings]:

@@ -20,4 +20,5 @@ def test_two_ranks_find_what_one_process_finds_on_the_same_batch(data, tmp_path,
     for table in ("future_words", "future_bags", "language_models"):
         for alone, together in zip(one[table], two[table], strict=True):
             if alone.get("model") != "B-random":  # each rank draws its own noise
-                assert together["test"] == pytest.approx(alone["test"], rel=1e-4), alone
+                # A cosine may be near zero, where only an absolute error means anything.
+                assert together["test"] == pytest.approx(alone["test"], rel=1e-4, abs=1e-5), alone

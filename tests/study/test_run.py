@@ -67,7 +67,8 @@ def test_more_seeds_add_to_a_finished_run_and_each_is_the_run_of_that_seed(
     finished, data, tmp_path, no_report
 ):
     shutil.copytree(finished, tmp_path / "more")
-    assert train(data, tmp_path / "more", "--seeds", 2) == train(data, tmp_path / "alone", "--seed", 1) == 0
+    moved = shutil.copytree(data, tmp_path / "moved")
+    assert train(moved, tmp_path / "more", "--seeds", 2) == train(moved, tmp_path / "alone", "--seed", 1) == 0
     assert findings(tmp_path / "more", 0) == findings(finished)
     assert findings(tmp_path / "more", 1) == findings(tmp_path / "alone", 1)
     assert findings(tmp_path / "more", 1)["language_models"] != findings(finished)["language_models"]

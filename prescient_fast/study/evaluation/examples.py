@@ -25,8 +25,7 @@ TOKENS_READ, TOKENS_SHOWN = 200, 16
 
 
 def find_examples(models: Mapping[str, LanguageModel], gains: Tensor, corpus: Corpus) -> list[Example]:
-    order = gains[:-1].argsort(stable=True).tolist()
-    changed = [*order[: -CHANGED_EACH_WAY - 1 : -1], *order[:CHANGED_EACH_WAY]]
+    changed = [at for way in (gains, -gains) for at in way[:-1].topk(CHANGED_EACH_WAY).indices.tolist()]
     poster = poster_positions(corpus) if corpus.is_wikitext_2 else []
     return [
         *(_example("poster", position, models, corpus) for position in poster),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.ops.precision import strict_fp32
-from prescient_fast.study.evaluation.reading import Tally, first_choices, read_stream, word_losses
+from prescient_fast.study.evaluation.reading import ROWS, Tally, first_choices, read_stream, word_losses
 from prescient_fast.study.experiments.heads import Head, OwnOutput, sources_for
 from prescient_fast.study.experiments.multitask import Contender
 from prescient_fast.study.results import SPLITS, BySplit, LanguageModelRow, Split
@@ -59,8 +59,9 @@ def score_models(
             for model, heads in readings:
                 found |= predict_text(model, heads, text)
                 advance(1)
-            losses = torch.stack([found[name].losses for name in contenders])
-            tally.add(split, torch.arange(len(text)), losses, torch.ones_like(losses, dtype=torch.bool))
+            for positions in torch.arange(len(text)).split(ROWS):
+                losses = torch.stack([found[name].losses[positions] for name in contenders])
+                tally.add(split, positions, losses, torch.ones_like(losses, dtype=torch.bool))
             changed[split] = [
                 int((found[name].choices != found["base"].choices).sum()) / len(text) for name in contenders
             ]

@@ -36,7 +36,7 @@ def train_probes(base: LanguageModel, session: Session) -> Probes:
     settings, corpus = session.settings.probes, session.corpus
     future, stopping = np.split(corpus.future, [-min(len(corpus.future) // STOPPING_SHARE, STOPPING_TOKENS)])
     batches = session.batches(future, len(corpus.train) / (len(future) + len(corpus.train)))
-    counts = corpus.counts + np.bincount(future, minlength=len(corpus.counts))
+    counts = corpus.counts + torch.from_numpy(future).bincount(minlength=len(corpus.counts)).numpy()
     unigram = unigram_logits(counts).to(session.device)
     sources, scales, constants = calibrate(base, counts, batches, session)
 

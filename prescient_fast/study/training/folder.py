@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,11 +34,17 @@ class RunFolder:
 
     def finish(self, run: Run) -> None:
         write_json(self._findings(run["seed"]), {"run": run})
-        shutil.rmtree(self.path / "work", ignore_errors=True)
+
+    def clear_work(self, seed: int) -> None:
+        shutil.rmtree(self.work(seed), ignore_errors=True)
+        with suppress(OSError):  # a later seed's work may be there
+            self.work(seed).parent.rmdir()
 
     def finished_runs(self) -> list[Run]:
+        """All under the first seed's settings, from which theirs differ only as a moved file's path does."""
+        first = read_json(self._findings(self.first_seed))["run"]["settings"]
         runs = (read_json(path)["run"] for path in self.path.glob("seeds/*/findings.json"))
-        return sorted(runs, key=lambda run: run["seed"])
+        return [run | {"settings": first | {"seed": run["seed"]}} for run in runs]
 
     @contextmanager
     def claimed(self, identity: Mapping[str, Any]) -> Iterator[None]:
