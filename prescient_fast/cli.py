@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import typer
 
+from prescient_fast.commands.doctor import doctor
 from prescient_fast.commands.extract import extract
 from prescient_fast.commands.generate import generate
 from prescient_fast.commands.import_ import import_
@@ -16,7 +17,7 @@ from prescient_fast.corpus.display import printable
 from prescient_fast.errors import UserError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (train, report, score, extract, predict, generate, import_):
+for command in (train, report, score, extract, predict, generate, import_, doctor):
     app.command(command.__name__.removesuffix("_"))(command)
 
 

@@ -1,5 +1,6 @@
 """Outputs, cell states and gates, with one row per token."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,5 +105,11 @@ def text_states(
 
 
 def _in_memory(parts: Iterator[tuple[Columns, Arrays]]) -> Arrays:
-    copies = [{name: array.copy() for name, array in arrays.items()} for _, arrays in parts]
-    return {name: np.concatenate([arrays.pop(name) for arrays in copies]) for name in list(copies[0])}
+    data: dict[str, bytearray] = defaultdict(bytearray)  # it grows in place, so each row is copied once
+    for _, arrays in parts:
+        for name, array in arrays.items():
+            data[name] += array.data
+    return {
+        name: np.frombuffer(data[name], last.dtype).reshape(-1, last.shape[1])
+        for name, last in arrays.items()
+    }

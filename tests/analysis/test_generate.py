@@ -8,6 +8,7 @@ from prescient_fast.analysis.prediction import predict
 from prescient_fast.analysis.sampling import Sampling
 from prescient_fast.errors import UserError
 from tests.analysis.models import WORDS, ids_of, random_lines, stock_bits, tiny_model
+from tests.study.test_as_on_gpu import NoWaiting
 
 PROMPTS = random_lines([3, 0, 7, 1, 3])
 
@@ -55,6 +56,28 @@ def test_a_seed_fixes_the_text_whatever_the_batch(monkeypatch, device):
     assert generate(model, PROMPTS, seed=4, **options) != texts
     monkeypatch.setattr(sampling, "BATCH", 3)
     assert generate(model, PROMPTS[:4], seed=3, **options) == texts[:8]
+
+
+def test_half_precision_leaves_the_model_as_it_was(device):
+    model = tiny_model("B").to(device)
+    full, half = (generate(model, PROMPTS, length=1, samples=20, half=half) for half in (False, True))
+    assert np.mean(np.array(full) == half) > 0.9
+    assert model.embedding.dtype == torch.float32
+
+
+def test_a_step_could_be_replayed_from_a_graph(monkeypatch):
+    def as_if_captured(step, changed):
+        before = [tensor.clone() for tensor in changed]
+        with NoWaiting():
+            step()
+        for tensor, value in zip(changed, before, strict=True):
+            tensor.copy_(value)
+        return step
+
+    options = {"top_k": 9, "top_p": 0.9, "length": 9, "past_eos": True}
+    texts = generate(tiny_model("B"), PROMPTS, **options)
+    monkeypatch.setattr(sampling, "replayable", as_if_captured)
+    assert generate(tiny_model("B"), PROMPTS, **options) == texts
 
 
 def test_a_continuation_ends_with_its_line():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from prescient_fast.ops import extract
 from prescient_fast.ops.extract import IGNORE, Spans, extension_obstacle, gather_rows, line_up_targets
 from prescient_fast.ops.extract_to_host import to_host
+from tests.study.test_as_on_gpu import NoWaiting
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 LENGTHS = st.lists(st.integers(0, 9), min_size=1, max_size=6)
@@ -78,6 +79,15 @@ class TestEveryPath:
             gather_rows(states[:, :1], spans, torch.ones(4, 3, device=device))
         with pytest.raises(ValueError, match="int64"):
             line_up_targets(states[..., 0].int(), spans, torch.ones(4, 3, device=device).long())
+
+
+def test_the_reference_never_waits_for_the_device(monkeypatch):
+    monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
+    spans, tokens = Spans.end_to_end(torch.tensor([3, 1])), torch.arange(6).view(3, 2)
+    targets = torch.zeros(4, 1, dtype=torch.int64)
+    with NoWaiting():
+        line_up_targets(tokens, spans, targets)
+    assert targets.flatten().tolist() == [2, 4, IGNORE, IGNORE]
 
 
 def test_cuda_tensors_take_the_reference_until_the_extension_has_passed_on_a_gpu(monkeypatch):
