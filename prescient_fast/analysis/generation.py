@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from prescient_fast.analysis.batches import prompt_tokens
-from prescient_fast.analysis.running import ModelOrFolder, copied, inference, open_model
+from prescient_fast.analysis.running import ModelOrFolder, inference, open_model
 from prescient_fast.analysis.sampling import Sampling, sample
 from prescient_fast.errors import UserError
 
@@ -38,8 +38,6 @@ def generate(
     if not 0 <= seed < 2**64:
         raise UserError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
     model = open_model(model)
-    if half:  # or every step would cast all the weights again
-        model = copied(model).bfloat16()
     vocabulary = model.vocabulary
     encoded = [torch.tensor(prompt_tokens(vocabulary, prompt)[0]) for prompt in prompts]
     stop = None if past_eos else vocabulary.eos

@@ -50,15 +50,11 @@ def check_layers(layers: Iterable[int], depth: int) -> None:
             raise UserError(f"there is no layer {layer}: the model's layers are 1 to {depth}")
 
 
-def copied(model: LanguageModel) -> LanguageModel:
-    return copy.deepcopy(model, {id(model.vocabulary): model.vocabulary})
-
-
 @torch.no_grad()
 def silenced(model: LanguageModel, units: Units) -> LanguageModel:
     """A copy in which `units` have no candidate, so that their cells and outputs never leave zero."""
     check_layers(units, len(model.layers))
-    model = copied(model)
+    model = copy.deepcopy(model, {id(model.vocabulary): model.vocabulary})
     for layer, chosen in units.items():
         size, rows = model.config.hidden_sizes[layer - 1], []
         for unit in chosen:

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from prescient_fast.analysis.decoding import Decoder
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
-from prescient_fast.ops.lstm import State
 from prescient_fast.ops.replay import replayable
 
 BATCH = 1024  # prompts
@@ -40,7 +38,9 @@ class Sampling:
         """One word for each row of `logits`: the one whose share of the probability holds `uniform`."""
         if self.temperature == 0:
             return logits.argmax(1)
-        weights = (logits - logits.amax(1, keepdim=True)).div_(max(self.temperature, 1e-30)).exp_()
+        if self.temperature != 1:
+            logits = (logits - logits.amax(1, keepdim=True)).div_(max(self.temperature, 1e-30))
+        weights = logits.softmax(1)
         if self.top_k is not None or self.top_p < 1:
             weights *= weights >= self._least_weight(weights)
         mass = weights.cumsum_(1)
@@ -72,29 +72,24 @@ def sample(
     Once a row has drawn the word `stop`, the rest of it holds no meaning.
     """
     uniforms = torch.rand(len(prompts), length, generator=torch.Generator().manual_seed(seed))
-    batches = (slice(first, first + BATCH) for first in range(0, len(prompts), BATCH))
-    return torch.cat(
-        [_continue(model, list(prompts[rows]), uniforms[rows], sampling, stop) for rows in batches]
-    )
+    decoder, ids = Decoder(model), [tuple(prompt.tolist()) for prompt in prompts]
+    batches = (slice(first, first + BATCH) for first in range(0, len(ids), BATCH))
+    return torch.cat([_continue(decoder, ids[rows], uniforms[rows], sampling, stop) for rows in batches])
 
 
 def _continue(
-    model: LanguageModel, prompts: list[Tensor], uniforms: Tensor, sampling: Sampling, stop: int | None
+    decoder: Decoder, prompts: list[tuple[int, ...]], uniforms: Tensor, sampling: Sampling, stop: int | None
 ) -> Tensor:
-    device = model.embedding.device
-    state = _read(model, [prompt[:-1] for prompt in prompts])
-    word = torch.stack([prompt[-1] for prompt in prompts]).to(device, torch.int64)
+    device = decoder.embedding.device
+    state = decoder.read([prompt[:-1] for prompt in prompts])
+    word = torch.tensor([prompt[-1] for prompt in prompts], device=device)
     uniforms, uniform = uniforms.T.to(device), torch.zeros(len(prompts), device=device)
-    carried = [word, *itertools.chain(*state)]
 
     def draw() -> None:
-        reading = model(word[None], state)
-        logits = F.linear(reading.features[0], model.output_weight, model.output_bias)
-        after = [sampling.choose(logits.float(), uniform), *itertools.chain(*reading.state)]
-        for tensor, new in zip(carried, after, strict=True):
-            tensor.copy_(new)
+        word.copy_(sampling.choose(decoder.step(word, state).float(), uniform))
 
-    replay, words = replayable(draw, carried), torch.zeros_like(uniforms, dtype=torch.int64)
+    replay = replayable(draw, [word, *itertools.chain(*state)])
+    words = torch.zeros_like(uniforms, dtype=torch.int64)
     for step in range(len(words)):
         uniform.copy_(uniforms[step])
         replay()
@@ -102,15 +97,3 @@ def _continue(
         if stop is not None and step % CHECK_EVERY == 0 and (words[: step + 1] == stop).any(0).all():
             break
     return words.T
-
-
-def _read(model: LanguageModel, prompts: list[Tensor]) -> list[State]:
-    """The state at the end of each prompt."""
-    tokens, state = pad_sequence(prompts).to(model.embedding.device), model.zero_state(len(prompts))
-    lengths = torch.tensor([len(prompt) for prompt in prompts])
-    for start, stop in itertools.pairwise(sorted({0, *lengths.tolist()})):
-        live = (lengths >= stop).nonzero()[:, 0].to(tokens.device)
-        after = model(tokens[start:stop, live], [(h[live], c[live]) for h, c in state]).state
-        for (h, c), new in zip(state, after, strict=True):
-            h[live], c[live] = new
-    return state

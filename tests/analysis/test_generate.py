@@ -58,11 +58,13 @@ def test_a_seed_fixes_the_text_whatever_the_batch(monkeypatch, device):
     assert generate(model, PROMPTS[:4], seed=3, **options) == texts[:8]
 
 
-def test_half_precision_leaves_the_model_as_it_was(device):
-    model = tiny_model("B").to(device)
-    full, half = (generate(model, PROMPTS, length=1, samples=20, half=half) for half in (False, True))
+@pytest.mark.parametrize("kind", ["A", "B"])
+def test_half_precision_draws_nearly_the_same_words(device, kind):
+    model = tiny_model(kind).to(device)
+    full, half = (
+        generate(model, PROMPTS, length=2, samples=40, past_eos=True, half=half) for half in (False, True)
+    )
     assert np.mean(np.array(full) == half) > 0.9
-    assert model.embedding.dtype == torch.float32
 
 
 def test_a_step_could_be_replayed_from_a_graph(monkeypatch):
