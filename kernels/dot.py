@@ -1,11 +1,13 @@
 """A matrix product that treats TF32 as cuBLAS does."""
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 
 @triton.jit
-def operand(x, TF32: tl.constexpr):
+def operand(x: tl.tensor, TF32: tl.constexpr) -> tl.tensor:
     """Rounds fp32 to the nearest TF32. The tensor cores would truncate it, at twice the error."""
     if TF32:
         binade = (x.to(tl.int32, bitcast=True) & -(2**23)).to(tl.float32, bitcast=True)
@@ -14,6 +16,19 @@ def operand(x, TF32: tl.constexpr):
 
 
 @triton.jit
-def dot(a, b, total, TF32: tl.constexpr):
-    """`total + a @ b.T`, for two results of `operand`."""
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, TF32: tl.constexpr) -> tl.tensor:
+    """`total + a @ b.T`, for two operands that are already rounded."""
     return tl.dot(a, tl.trans(b), total, input_precision="tf32" if TF32 else "ieee")
+
+
+@triton.jit
+def _round_kernel(Source: tl.tensor, Rounded: tl.tensor) -> None:
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(Rounded + at, operand(tl.load(Source + at), True))
+
+
+def rounded_to_tf32(weights: Tensor) -> Tensor:
+    """For a whole number of 1024s. Weights rounded beforehand go to the tensor cores through no register."""
+    rounded = torch.empty_like(weights)
+    _round_kernel[(weights.numel() // 1024,)](weights, rounded)
+    return rounded

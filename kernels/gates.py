@@ -9,7 +9,7 @@ import triton.language as tl
 
 
 @triton.jit
-def _tanh(x, FAST: tl.constexpr):
+def _tanh(x: tl.tensor, FAST: tl.constexpr) -> tl.tensor:
     if FAST:  # one instruction, good to 11 bits: for half precision only
         y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
     else:  # near zero the exponential form cancels, so the Taylor series takes over
@@ -21,12 +21,12 @@ def _tanh(x, FAST: tl.constexpr):
 
 
 @triton.jit
-def _sigmoid(x, FAST: tl.constexpr):
+def _sigmoid(x: tl.tensor, FAST: tl.constexpr) -> tl.tensor:
     return 0.5 * _tanh(0.5 * x, FAST) + 0.5 if FAST else 1 / (1 + tl.exp(-x))
 
 
 @triton.jit
-def load_gates(pointers, live, H: tl.constexpr):
+def load_gates(pointers: tl.tensor, live: tl.tensor, H: tl.constexpr) -> tl.tuple:
     """The four gates of some cells, as stored: torch's order, H apart."""
     return (
         tl.load(pointers, live, 0.0),
@@ -37,13 +37,13 @@ def load_gates(pointers, live, H: tl.constexpr):
 
 
 @triton.jit
-def store_gates(pointers, gates, live, H: tl.constexpr):
+def store_gates(pointers: tl.tensor, gates: tl.tuple, live: tl.tensor, H: tl.constexpr) -> None:
     for k in tl.static_range(4):
         tl.store(pointers + k * H, gates[k], live)
 
 
 @triton.jit
-def split_gates(product):
+def split_gates(product: tl.tensor) -> tl.tuple:
     """(rows, 4 * units) into four (rows, units)."""
     ROWS: tl.constexpr = product.shape[0]
     UNITS: tl.constexpr = product.shape[1] // 4
@@ -54,7 +54,9 @@ def split_gates(product):
 
 
 @triton.jit
-def cell_forward(from_state, from_input, bias, c, FAST: tl.constexpr):
+def cell_forward(
+    from_state: tl.tuple, from_input: tl.tuple, bias: tl.tuple, c: tl.tensor, FAST: tl.constexpr
+) -> tl.tuple:
     """One step, from the three parts of each gate's sum. Returns h, c and the gates to save."""
     i = _sigmoid(from_state[0] + from_input[0] + bias[0], FAST)
     fade = _sigmoid(-(from_state[1] + from_input[1] + bias[1]), False)  # its error would add up over time
@@ -65,7 +67,9 @@ def cell_forward(from_state, from_input, bias, c, FAST: tl.constexpr):
 
 
 @triton.jit
-def cell_backward(gates, c_before, c, dh, dc, FAST: tl.constexpr):
+def cell_backward(
+    gates: tl.tuple, c_before: tl.tensor, c: tl.tensor, dh: tl.tensor, dc: tl.tensor, FAST: tl.constexpr
+) -> tl.tuple:
     """One step back. Returns the gradients of the gates' sums and of `c_before`."""
     i, fade = gates[0].to(tl.float32), gates[1].to(tl.float32)
     g, o = gates[2].to(tl.float32), gates[3].to(tl.float32)

@@ -16,10 +16,12 @@ _LOWEST = tl.constexpr(-3.0e38)  # a finite maximum for a tile of -inf, which ke
 
 @triton.jit(do_not_specialize=["count"])
 def exp_logits_kernel(
-    X, Weights, Bias, Target,  # see `Logits`
-    Exps, Shift, Wanted, Statistics,  # see `exp_logits`
-    count, WIDTH: tl.constexpr, TILE: tl.constexpr,
-):  # fmt: skip
+    # see `Logits`:
+    X: tl.tensor_descriptor, Weights: tl.tensor_descriptor, Bias: tl.tensor, Target: tl.tensor,
+    Exps: tl.tensor_descriptor, Shift: tl.tensor, Gain: tl.tensor, Wanted: tl.tensor,  # see `Output`
+    Statistics: tl.tensor,
+    count: tl.tensor, WIDTH: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
     top, left = tl.program_id(0) * TILE.rows, tl.program_id(1) * TILE.words
     rows, words = top + tl.arange(0, TILE.rows), left + tl.arange(0, TILE.words)
     live = rows < count
@@ -40,8 +42,10 @@ def exp_logits_kernel(
         tl.store(Statistics + tl.program_id(1) * count + rows, peak, live)
         tl.store(Statistics + (tl.num_programs(1) + tl.program_id(1)) * count + rows, tl.sum(exps, 1), live)
     if Exps is not None:
-        exps *= tl.exp(peak - tl.load(Shift + rows, live, 0.0))[:, None]
-        Exps.store([top, left], exps.to(Exps.dtype))
+        factor = tl.exp(peak - tl.load(Shift + rows, live, 0.0))
+        if Gain is not None:
+            factor *= tl.load(Gain + rows, live, 0.0)
+        Exps.store([top, left], (exps * factor[:, None]).to(Exps.dtype))
 
 
 class Logits(NamedTuple):
@@ -53,20 +57,27 @@ class Logits(NamedTuple):
     target: Tensor  # (rows,)
 
 
+class Output(NamedTuple):
+    """Where to store `gain * exp(logit - shift)`, or 0 for the target. All but `exps` are (rows,)."""
+
+    exps: Tensor  # (rows, words)
+    shift: Tensor
+    gain: Tensor | None = None
+    wanted: Tensor | None = None  # tiles with none of these rows are skipped
+
+
 def exp_logits(
     logits: Logits,
     tile: HeadTile,
-    exps: Tensor | None = None,  # (rows, words): receives exp(logit - shift), and 0 for the target
-    shift: Tensor | None = None,  # (rows,) fp32
-    wanted: Tensor | None = None,  # (rows,) bool: tiles with none of these rows are skipped
-    statistics: Tensor | None = None,  # (2, tiles, rows) fp32: receives peak and sum(exp(logit - peak))
+    output: Output | None,
+    statistics: Tensor | None = None,  # (2, tiles, rows) fp32: receives peak, sum(exp(logit - peak))
 ) -> None:
     (count, width), blocks = logits.x.shape, TensorDescriptor.from_tensor
     grid = (triton.cdiv(count, tile.rows), len(logits.weights) // tile.words)
+    stored = [None] * 4 if output is None else [blocks(output.exps, [tile.rows, tile.words]), *output[1:]]
     with torch.cuda.device_of(logits.x):
         exp_logits_kernel[grid](
             blocks(logits.x, [tile.rows, tile.depth]), blocks(logits.weights, [tile.words, tile.depth]),
-            logits.bias, logits.target,
-            None if exps is None else blocks(exps, [tile.rows, tile.words]), shift, wanted, statistics,
+            logits.bias, logits.target, *stored, statistics,
             count, width, tile, num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,7 +26,7 @@ INTERPRETER = Gpu(capability=0, multiprocessors=0, shared_memory=99 * 1024)
 def describe(device: torch.device) -> Gpu:
     if device.type != "cuda":
         return INTERPRETER
-    gpu = torch.cuda.get_device_properties(device)
+    gpu: Any = torch.cuda.get_device_properties(device)
     return Gpu(10 * gpu.major + gpu.minor, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
 
 
@@ -123,8 +123,12 @@ def _portable(
 ) -> PortableTile:
     room = gpu.shared_memory - 4 * units * rows * 4  # less the accumulator's trip between layouts
     column = (4 * units + rows) * itemsize  # bytes of weights and state for each term of the product
-    tensor_cores = itemsize == 2 or tf32
-    if tensor_cores and not stepwise and column * hidden <= room and rows * hidden * itemsize <= 64 * 1024:
+    # A plain fp32 `dot` is unrolled, so it stays short. The interpreter's cost is per operation.
+    tensor_cores = itemsize == 2 or tf32 or gpu is INTERPRETER
+    # With resident weights a step's whole state, and every block's address, pass through registers.
+    widest, most_cells = (384, 8192) if tf32 else (1024, 32768)
+    fits = column * hidden <= room and hidden <= widest and rows * hidden <= most_cells
+    if tensor_cores and fits and not stepwise:
         return PortableTile(hidden, units, rows, hidden & -hidden, 1, tf32)
     depth = min(hidden, 256 // itemsize) if tensor_cores else 16
     while 2 * column * depth > room:

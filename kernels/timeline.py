@@ -51,19 +51,19 @@ class Backward(NamedTuple):
 
 
 @triton.jit
-def _start(timeline, t):
+def _start(timeline: tl.tuple, t: tl.tensor) -> tl.tensor:
     t = tl.minimum(tl.maximum(t, 0), timeline[1])
     return t * timeline[2] if timeline[0] is None else tl.load(timeline[0] + t)
 
 
 @triton.jit
-def step_rows(timeline, t):
+def step_rows(timeline: tl.tuple, t: tl.tensor) -> tl.tuple:
     """Step t's first row, in 64 bits, and its number of sequences, which is 0 outside the timeline."""
     first = _start(timeline, t)
     return first.to(tl.int64), _start(timeline, t + 1) - first
 
 
 @triton.jit
-def row_before(timeline, t):
+def row_before(timeline: tl.tuple, t: tl.tensor) -> tl.tensor:
     """The first row, in a history, of the state that step t starts from."""
     return (_start(timeline, t - 1) + tl.where(t > 0, timeline[2], 0)).to(tl.int64)

@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prescient_fast.analysis.extraction import extract as extract
-    from prescient_fast.analysis.extraction import text_states as text_states
     from prescient_fast.analysis.generation import generate as generate
-    from prescient_fast.analysis.own_lstm import lstm_states as lstm_states
     from prescient_fast.analysis.prediction import predict as predict
     from prescient_fast.analysis.scoring import score as score
     from prescient_fast.model.importing.checkpoint import import_checkpoint as import_checkpoint
@@ -37,8 +35,6 @@ _HOMES = {
     "import_checkpoint": "model.importing.checkpoint",
     "score": "analysis.scoring",
     "extract": "analysis.extraction",
-    "text_states": "analysis.extraction",
-    "lstm_states": "analysis.own_lstm",
     "predict": "analysis.prediction",
     "generate": "analysis.generation",
 }

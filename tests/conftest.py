@@ -15,6 +15,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest.register_assert_rewrite("tests.accuracy")
+
 _cache = tempfile.TemporaryDirectory()
 os.environ["PRESCIENT_CACHE"] = _cache.name
 if not torch.cuda.is_available():
@@ -35,6 +37,10 @@ def kernel_device(request, monkeypatch):
     pytest.importorskip("triton")
     if request.param == "cpu" and torch.cuda.is_available():
         pytest.skip("the kernels run on the GPU instead")
+    if request.param == "cpu":
+        from tests.kernels.interpreter import repair
+
+        repair(monkeypatch)
     monkeypatch.setenv("PRESCIENT_BACKEND", "triton")
     # Fills what `torch.empty` returns with NaN, so that an element no kernel wrote fails the test.
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -6,7 +6,7 @@ sums through L2 with no flag: the lowest bit of every word names its round.
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from prescient_fast.kernels.gates import cell_backward, load_gates, store_gates
 from prescient_fast.kernels.hopper import ptx, roles
@@ -15,13 +15,15 @@ from prescient_fast.kernels.timeline import row_before, step_rows
 
 
 @gluon.jit
-def _partials(Partial, writer, reader, TILE: gl.constexpr, j: gl.constexpr):
+def _partials(
+    Partial: gl.tensor, writer: gl.tensor, reader: gl.tensor, TILE: gl.constexpr, j: gl.constexpr
+) -> gl.tensor:
     """Chain j's partial sums are (writer, reader among its eight, 16 * rows in register order)."""
     return Partial + chain_start(TILE, j) * 8 * TILE.hidden + (writer * 8 + reader) * 16 * chain_rows(TILE, j)
 
 
 @gluon.jit
-def _scatter(Partials, share, tag):
+def _scatter(Partials: gl.tensor, share: gl.tensor, tag: gl.tensor) -> None:
     """Stores four readers' sums as whole cache lines, straight from the accumulator's registers."""
     ROWS: gl.constexpr = share.shape[1]
     layout: gl.constexpr = gl.BlockedLayout([1, 4], [1, 32], [4, 1], [1, 0])
@@ -33,7 +35,7 @@ def _scatter(Partials, share, tag):
 
 
 @gluon.jit
-def _multiplier(arguments, TILE: gl.constexpr, SIDE: gl.constexpr):
+def _multiplier(arguments: gl.tuple, TILE: gl.constexpr, SIDE: gl.constexpr) -> None:
     Weights, boxes, Partial, steps = arguments
     H: gl.constexpr = TILE.hidden
     me = gl.program_id(0)
@@ -48,12 +50,12 @@ def _multiplier(arguments, TILE: gl.constexpr, SIDE: gl.constexpr):
 
 
 @gluon.jit
-def _words(ROWS: gl.constexpr):
+def _words(ROWS: gl.constexpr) -> gl.tensor:
     return gl.arange(0, 16 * ROWS, gl.BlockedLayout([ROWS // 8], [32], [4], [0]))
 
 
 @gluon.jit
-def _cell_axes(first, TILE: gl.constexpr, j: gl.constexpr):
+def _cell_axes(first: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tuple:
     """The sequence and unit of each word that `_scatter` stores."""
     words = _words(chain_rows(TILE, j))
     rows = first + chain_start(TILE, j) + words // 128 * 8 + words // 2 % 8
@@ -61,7 +63,7 @@ def _cell_axes(first, TILE: gl.constexpr, j: gl.constexpr):
 
 
 @gluon.jit
-def _gather(Partial, n, TILE: gl.constexpr, j: gl.constexpr):
+def _gather(Partial: gl.tensor, n: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
     """dh for this program's units, from round n - 1's gate gradients."""
     ROWS: gl.constexpr = chain_rows(TILE, j)
     me = gl.program_id(0)
@@ -71,7 +73,7 @@ def _gather(Partial, n, TILE: gl.constexpr, j: gl.constexpr):
 
 
 @gluon.jit
-def _step(arguments, dc, n, TILE: gl.constexpr, j: gl.constexpr):
+def _step(arguments: gl.tuple, dc: gl.tensor, n: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
     Gates, Cs, DY, DGates, DH, _, Partial, stored, timeline, first = arguments
     H: gl.constexpr = TILE.hidden
     ROWS: gl.constexpr = chain_rows(TILE, j)
@@ -104,7 +106,7 @@ def _step(arguments, dc, n, TILE: gl.constexpr, j: gl.constexpr):
 
 
 @gluon.jit
-def _cells(arguments, TILE: gl.constexpr):
+def _cells(arguments: gl.tuple, TILE: gl.constexpr) -> None:
     _, _, _, _, DH, DC, Partial, _, timeline, first = arguments
     dcs = ()
     for j in gl.static_range(chain_count(TILE)):
@@ -123,13 +125,17 @@ def _cells(arguments, TILE: gl.constexpr):
 
 @gluon.jit(do_not_specialize=["steps", "batch", "first"])
 def backward_kernel(
-    S0, S1, S2, S3,  # each chain's descriptor of DGates
-    Gates, Weights, Cs, DY, DGates, DH, DC,  # see `Backward`
-    Flags, Partial,
-    Starts, steps, batch,  # see `Timeline`
-    first,  # the launch's first sequence
+    # each chain's descriptor of DGates:
+    S0: tma.tensor_descriptor, S1: tma.tensor_descriptor, S2: tma.tensor_descriptor,
+    S3: tma.tensor_descriptor,
+    # see `Backward`:
+    Gates: gl.tensor, Weights: gl.tensor, Cs: gl.tensor, DY: gl.tensor, DGates: gl.tensor, DH: gl.tensor,
+    DC: gl.tensor,
+    Flags: gl.tensor, Partial: gl.tensor,
+    Starts: gl.tensor, steps: gl.tensor, batch: gl.tensor,  # see `Timeline`
+    first: gl.tensor,  # the launch's first sequence
     TILE: gl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     sources, timeline = (S0, S1, S2, S3), (Starts, steps, batch)
     boxes = roles.inboxes(sources, TILE.hidden // 128, TILE)
     stored = roles.barriers(COURIERS, 1)

@@ -2,7 +2,7 @@
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from prescient_fast.kernels.gates import cell_forward, load_gates, split_gates, store_gates
 from prescient_fast.kernels.hopper import roles
@@ -11,7 +11,7 @@ from prescient_fast.kernels.timeline import step_rows
 
 
 @gluon.jit
-def _multiplier(arguments, TILE: gl.constexpr, SIDE: gl.constexpr):
+def _multiplier(arguments: gl.tuple, TILE: gl.constexpr, SIDE: gl.constexpr) -> None:
     Weights, boxes, halves, multiplied, steps = arguments
     H: gl.constexpr = TILE.hidden
     outputs, terms = roles.weight_axes(TILE)
@@ -26,13 +26,13 @@ def _multiplier(arguments, TILE: gl.constexpr, SIDE: gl.constexpr):
 
 
 @gluon.constexpr_function
-def _cell_layout(rows):
+def _cell_layout(rows: int) -> gl.BlockedLayout:
     width = rows // 8
     return gl.BlockedLayout([1, width], [2 * width, 16 // width], [4, 1], [1, 0])
 
 
 @gluon.jit
-def _cell_axes(first, TILE: gl.constexpr, j: gl.constexpr):
+def _cell_axes(first: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tuple:
     layout: gl.constexpr = _cell_layout(chain_rows(TILE, j))
     rows = first + chain_start(TILE, j) + gl.arange(0, chain_rows(TILE, j), gl.SliceLayout(1, layout))
     units = gl.program_id(0) * 16 + gl.arange(0, 16, gl.SliceLayout(0, layout))
@@ -40,7 +40,7 @@ def _cell_axes(first, TILE: gl.constexpr, j: gl.constexpr):
 
 
 @gluon.jit
-def _step(arguments, c, t, TILE: gl.constexpr, j: gl.constexpr):
+def _step(arguments: gl.tuple, c: gl.tensor, t: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
     Gates, Bias, Hs, Cs, _, halves, multiplied, stored, timeline, first = arguments
     H: gl.constexpr = TILE.hidden
     ROWS: gl.constexpr = chain_rows(TILE, j)
@@ -73,7 +73,7 @@ def _step(arguments, c, t, TILE: gl.constexpr, j: gl.constexpr):
 
 
 @gluon.jit
-def _cells(arguments, TILE: gl.constexpr):
+def _cells(arguments: gl.tuple, TILE: gl.constexpr) -> None:
     _, _, _, _, C, _, _, _, timeline, first = arguments
     cs = ()
     for j in gl.static_range(chain_count(TILE)):
@@ -91,13 +91,16 @@ def _cells(arguments, TILE: gl.constexpr):
 
 @gluon.jit(do_not_specialize=["steps", "batch", "first"])
 def forward_kernel(
-    S0, S1, S2, S3,  # each chain's descriptor of Hs
-    Gates, Weights, Bias, Hs, Cs, C,  # see `Forward`
-    Flags,
-    Starts, steps, batch,  # see `Timeline`
-    first,  # the launch's first sequence
+    # each chain's descriptor of Hs:
+    S0: tma.tensor_descriptor, S1: tma.tensor_descriptor, S2: tma.tensor_descriptor,
+    S3: tma.tensor_descriptor,
+    # see `Forward`:
+    Gates: gl.tensor, Weights: gl.tensor, Bias: gl.tensor, Hs: gl.tensor, Cs: gl.tensor, C: gl.tensor,
+    Flags: gl.tensor,
+    Starts: gl.tensor, steps: gl.tensor, batch: gl.tensor,  # see `Timeline`
+    first: gl.tensor,  # the launch's first sequence
     TILE: gl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     sources, timeline = (S0, S1, S2, S3), (Starts, steps, batch)
     boxes = roles.inboxes(sources, TILE.hidden // 64, TILE)
     halves = ()  # the two multipliers' products, for each chain

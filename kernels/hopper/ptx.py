@@ -12,18 +12,18 @@ _WAIT = gl.constexpr(f"""{{ .reg .pred p; .reg .u32 n; {_COUNT_POLLS}
 
 
 @gluon.jit
-def prefetch(pointers):
+def prefetch(pointers: gl.tensor) -> None:
     gl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], gl.int32, False, 1)
 
 
 @gluon.jit
-def wait(flag, count):
+def wait(flag: gl.tensor, count: gl.tensor) -> None:
     """Spin until `flag` reaches `count`, then let the copy engine see what came before it."""
     gl.inline_asm_elementwise(_WAIT, "=&r,l,r,~{memory}", [flag, count], gl.int32, False, 1)
 
 
 @gluon.jit
-def store_tagged(pointers, values, tag):
+def store_tagged(pointers: gl.tensor, values: gl.tensor, tag: gl.tensor) -> None:
     """Stores fp32 with `tag` as its lowest bit. Each thread must hold runs of four neighbours."""
     words = values.to(gl.int32, bitcast=True) & -2 | tag
     store: gl.constexpr = "st.relaxed.gpu.global.v4.b32 [$4], {$8, $9, $10, $11};"
@@ -31,7 +31,7 @@ def store_tagged(pointers, values, tag):
 
 
 @gluon.constexpr_function
-def _sum_tagged_ptx(width, stride, count_polls):
+def _sum_tagged_ptx(width: int, stride: int, count_polls: str) -> str:
     words = [[f"v{part * width + i}" for i in range(width)] for part in range(8)]
     flat = [word for part in words for word in part]
     lines = ["{ .reg .pred p; .reg .b32 v<32>, late, n;", count_polls, "mov.b32 late, 0;"]
@@ -49,7 +49,7 @@ def _sum_tagged_ptx(width, stride, count_polls):
 
 
 @gluon.constexpr_function
-def _sum_tagged_constraints(width):
+def _sum_tagged_constraints(width: int) -> str:
     return ",".join(["=&f"] * width + ["l"] * width + ["r"] * width)
 
 
@@ -57,7 +57,7 @@ _COUNT_POLLS_PTX = gl.constexpr(_COUNT_POLLS)
 
 
 @gluon.jit
-def sum_tagged(pointers, tag, STRIDE: gl.constexpr):
+def sum_tagged(pointers: gl.tensor, tag: gl.tensor, STRIDE: gl.constexpr) -> gl.tensor:
     """Sums eight parts, STRIDE words apart, once every word carries `tag`. One run a thread."""
     WIDTH: gl.constexpr = pointers.shape[0] // 128
     code: gl.constexpr = _sum_tagged_ptx(WIDTH, STRIDE, _COUNT_POLLS_PTX)

@@ -5,6 +5,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
 
 from prescient_fast.kernels.hopper import ptx
+from prescient_fast.kernels.tiles import HopperTile
 from prescient_fast.kernels.timeline import row_before, step_rows
 
 COURIERS = gl.constexpr(4)
@@ -14,33 +15,33 @@ sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed afte
 
 
 @gluon.constexpr_function
-def chain_count(tile):
+def chain_count(tile: HopperTile) -> int:
     return len(tile.chains)
 
 
 @gluon.constexpr_function
-def chain_rows(tile, j):
+def chain_rows(tile: HopperTile, j: int) -> int:
     return tile.chains[j]
 
 
 @gluon.constexpr_function
-def _rows_before(tile, j):
+def _rows_before(tile: HopperTile, j: int) -> int:
     return sum(tile.chains[:j])
 
 
 @gluon.constexpr_function
-def _mma_layout(rows):
+def _mma_layout(rows: int) -> gl.NVMMADistributedLayout:
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, rows, 16])
 
 
 @gluon.jit
-def chain_start(TILE: gl.constexpr, j: gl.constexpr):
+def chain_start(TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
     """Chain j's first sequence, counted from the launch's."""
     return gl.program_id(1) * TILE.rows + _rows_before(TILE, j)
 
 
 @gluon.jit
-def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):
+def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.shared_memory_descriptor:
     array = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for i in gl.static_range(COUNT):
         mbarrier.init(array.index(i), ARRIVALS)
@@ -48,7 +49,7 @@ def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):
 
 
 @gluon.jit
-def inboxes(sources, BLOCKS: gl.constexpr, TILE: gl.constexpr):
+def inboxes(sources: gl.tuple, BLOCKS: gl.constexpr, TILE: gl.constexpr) -> gl.tuple:
     """For each chain: room for BLOCKS blocks of 64 columns, and a barrier for each group of them."""
     boxes = ()
     for j in gl.static_range(chain_count(TILE)):
@@ -60,13 +61,13 @@ def inboxes(sources, BLOCKS: gl.constexpr, TILE: gl.constexpr):
 
 
 @gluon.jit
-def _announce(stored, flag, n):
+def _announce(stored: gl.shared_memory_descriptor, flag: gl.tensor, n: gl.tensor) -> None:
     mbarrier.wait(stored, n & 1)
     gl.atomic_add(flag, 1, sem="release", scope="gpu")
 
 
 @gluon.jit
-def courier(post, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.constexpr):
+def courier(post: gl.tuple, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.constexpr) -> None:
     """Tells the grid when this program's share of chain j is stored, and fetches the others' shares."""
     if j < chain_count(TILE):
         sources, boxes, stored, Flags, timeline, first = post
@@ -96,7 +97,7 @@ def courier(post, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.constexpr):
 
 
 @gluon.jit
-def weight_axes(TILE: gl.constexpr):
+def weight_axes(TILE: gl.constexpr) -> gl.tuple:
     """The output and term indices of a 64 x 64 block of weights, laid out for the tensor cores."""
     layout: gl.constexpr = gl.DotOperandLayout(0, _mma_layout(chain_rows(TILE, 0)), 2)
     return gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None], gl.arange(0, 64, gl.SliceLayout(0, layout))[
@@ -105,7 +106,7 @@ def weight_axes(TILE: gl.constexpr):
 
 
 @gluon.jit
-def hold_weights(pointers, TILE: gl.constexpr):
+def hold_weights(pointers: gl.tensor, TILE: gl.constexpr) -> gl.tuple:
     """64 x H/2 weights, as a tuple of blocks in registers."""
     held = ()
     for k in gl.static_range(TILE.hidden // 128):
@@ -114,13 +115,15 @@ def hold_weights(pointers, TILE: gl.constexpr):
 
 
 @gluon.jit
-def opaque_zero(n):
+def opaque_zero(n: gl.tensor) -> gl.tensor:
     """Zero, unknown to the compiler. Added to an address, it stops that being hoisted into a register."""
     return n >> 30
 
 
 @gluon.jit
-def multiply(held, box, n, FIRST_BLOCK: gl.constexpr, TILE: gl.constexpr):
+def multiply(
+    held: gl.tuple, box: gl.tuple, n: gl.tensor, FIRST_BLOCK: gl.constexpr, TILE: gl.constexpr
+) -> gl.tensor:
     """(64, rows): the held weights times round n's blocks, each group as soon as it has arrived."""
     blocks, full = box
     ROWS: gl.constexpr = blocks.shape[1]
@@ -136,21 +139,29 @@ def multiply(held, box, n, FIRST_BLOCK: gl.constexpr, TILE: gl.constexpr):
 
 
 @gluon.jit
-def prefetch_rows(Rows, start, count, WIDTH: gl.constexpr, ROWS: gl.constexpr):
+def prefetch_rows(
+    Rows: gl.tensor, start: gl.tensor, count: gl.tensor, WIDTH: gl.constexpr, ROWS: gl.constexpr
+) -> None:
     """Brings this program's 16 units of ROWS rows into L2. Those from `count` on do not exist."""
     rows = gl.minimum(start + gl.arange(0, ROWS, gl.BlockedLayout([1], [32], [4], [0])), count - 1)
     ptx.prefetch(Rows + (rows * WIDTH + gl.program_id(0) * 16))
 
 
 @gluon.jit
-def _play(role, arguments):
+def _play(role: gl.constexpr, arguments: gl.tuple) -> None:
     role(*arguments)  # `warp_specialize` cannot take a function that was itself an argument
 
 
 @gluon.jit
 def run_roles(
-    cells, cell_args, multiplier, multiplier_args, post, TILE: gl.constexpr, BACKWARD: gl.constexpr
-):
+    cells: gl.constexpr,
+    cell_args: gl.tuple,
+    multiplier: gl.constexpr,
+    multiplier_args: gl.tuple,
+    post: gl.tuple,
+    TILE: gl.constexpr,
+    BACKWARD: gl.constexpr,
+) -> None:
     REGISTERS: gl.constexpr = TILE.hidden // 8 + 48  # a multiplier's weights, and room to work
     gl.warp_specialize(
         [

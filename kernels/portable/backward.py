@@ -9,7 +9,9 @@ from prescient_fast.kernels.timeline import row_before, step_rows
 
 
 @triton.jit
-def _team_sum(share, Partial, Flags, done, TILE: tl.constexpr):
+def _team_sum(
+    share: tl.tensor, Partial: tl.tensor, Flags: tl.tensor, done: tl.tensor, TILE: tl.constexpr
+) -> tl.tensor:
     """Swaps this program's share of the team's units for the whole sum over its own."""
     H: tl.constexpr = TILE.hidden
     U: tl.constexpr = TILE.units
@@ -29,12 +31,14 @@ def _team_sum(share, Partial, Flags, done, TILE: tl.constexpr):
 
 @triton.jit(do_not_specialize=["steps", "batch", "first", "begin", "end"])
 def backward_kernel(
-    Gates, Weights, Cs, DY, DGates, DH, DC,  # see `Backward`
-    Flags, Partial,
-    Starts, steps, batch,  # see `Timeline`
-    first, begin, end,  # the launch's first sequence, and its rounds
+    # see `Backward`:
+    Gates: tl.tensor, Weights: tl.tensor, Cs: tl.tensor, DY: tl.tensor, DGates: tl.tensor, DH: tl.tensor,
+    DC: tl.tensor,
+    Flags: tl.tensor, Partial: tl.tensor,
+    Starts: tl.tensor, steps: tl.tensor, batch: tl.tensor,  # see `Timeline`
+    first: tl.tensor, begin: tl.tensor, end: tl.tensor,  # the launch's first sequence, and its rounds
     TILE: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Each round takes dh from the later step's gate gradients, then finds its own step's.
 
     There is one more round than steps: the last has no live rows, and leaves the initial state's dh.

@@ -10,13 +10,13 @@ FLAG_STRIDE = tl.constexpr(64)  # each flag has a cache line to itself
 
 
 @triton.jit
-def signal(flag):
+def signal(flag: tl.tensor) -> None:
     tl.debug_barrier()  # every warp's stores come before the one releasing thread
     tl.atomic_add(flag, 1, sem="release", scope="gpu")
 
 
 @triton.jit
-def wait(flag, count):
+def wait(flag: tl.tensor, count: tl.tensor) -> None:
     polls = 0
     while tl.atomic_add(flag, 0, sem="acquire", scope="gpu") < count:
         polls += 1
@@ -25,23 +25,30 @@ def wait(flag, count):
 
 
 @triton.jit
-def hold_weights(pointers, TERMS: tl.constexpr, TILE: tl.constexpr):
+def hold_weights(pointers: tl.tensor, TERMS: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     """A tuple of (outputs, depth) blocks, empty if they are streamed. Loaded once, they stay on chip."""
     held = ()
     if TILE.stages == 1:
         for k in tl.static_range(TERMS // TILE.depth):
-            held = held + (operand(tl.load(pointers + k * TILE.depth), TILE.tf32),)
+            held = held + (tl.load(pointers + k * TILE.depth),)
     return held
 
 
 @triton.jit
-def _load_state(pointers, live, TILE: tl.constexpr):
+def _load_state(pointers: tl.tensor, live: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     # Other programs wrote it, so it must not come from this one's L1.
     return operand(tl.load(pointers, live, 0.0, cache_modifier=".cg"), TILE.tf32)
 
 
 @triton.jit
-def multiply(state, live, weights, held, TERMS: tl.constexpr, TILE: tl.constexpr):
+def multiply(
+    state: tl.tensor,
+    live: tl.tensor,
+    weights: tl.tensor,
+    held: tl.tuple,
+    TERMS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tensor:
     """(rows, outputs) = state (rows, TERMS) @ weights (outputs, TERMS).T, from pointers to first blocks."""
     total = tl.zeros((weights.shape[0], state.shape[0]), tl.float32)  # weights on the 64-row side of wgmma
     if TILE.stages == 1:
@@ -53,5 +60,5 @@ def multiply(state, live, weights, held, TERMS: tl.constexpr, TILE: tl.constexpr
     else:
         for k in range(TERMS // TILE.depth):
             block = _load_state(state + k * TILE.depth, live, TILE)
-            total = dot(operand(tl.load(weights + k * TILE.depth), TILE.tf32), block, total, TILE.tf32)
+            total = dot(tl.load(weights + k * TILE.depth), block, total, TILE.tf32)
     return tl.trans(total)

@@ -10,12 +10,13 @@ from prescient_fast.kernels.timeline import row_before, step_rows
 
 @triton.jit(do_not_specialize=["steps", "batch", "first", "begin", "end"])
 def forward_kernel(
-    Gates, Weights, Bias, Hs, Cs, C,  # see `Forward`
-    Flags,
-    Starts, steps, batch,  # see `Timeline`
-    first, begin, end,  # the launch's first sequence, and its steps
+    # see `Forward`:
+    Gates: tl.tensor, Weights: tl.tensor, Bias: tl.tensor, Hs: tl.tensor, Cs: tl.tensor, C: tl.tensor,
+    Flags: tl.tensor,
+    Starts: tl.tensor, steps: tl.tensor, batch: tl.tensor,  # see `Timeline`
+    first: tl.tensor, begin: tl.tensor, end: tl.tensor,  # the launch's first sequence, and its steps
     TILE: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     H: tl.constexpr = TILE.hidden
     U: tl.constexpr = TILE.units
     timeline = (Starts, steps, batch)

@@ -1,4 +1,4 @@
-"""Swaps a model's LSTMs for ours, and back, by changing their class: parameters and hooks stay as they are."""
+"""Swaps a model's LSTMs for ours, and back, by changing their class: parameters and hooks stay."""
 
 from collections.abc import Callable
 from functools import cache

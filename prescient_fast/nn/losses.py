@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.nn.cross_entropy import can_fuse, linear_cross_entropy
-from prescient_fast.ops.head import IGNORE, weighted_loss
+from prescient_fast.ops.head import IGNORE, MOST_EARLY_INPUTS, weighted_loss
 from prescient_fast.ops.precision import at_least_fp32
 from prescient_fast.ops.reference import Targets
 
@@ -57,15 +57,20 @@ def joint_loss(
     terms: Sequence[FutureWords | FutureBag], weights: Sequence[float | Tensor], linear_weight: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of the terms' mean losses, and those means, detached."""
-    totals, parts, fused = [], {}, {}
+    totals, parts, room = [], {}, 0
+    passes: list[dict[int, tuple[FutureWords, float | Tensor]]] = []
     for index, (term, weight) in enumerate(zip(terms, weights, strict=True)):
         if isinstance(term, FutureWords) and can_fuse(term.input, linear_weight, term.bias, term.target):
-            fused[index] = (term, weight)
+            if term.input.numel() > room:  # a larger pass would have to compute its logits twice
+                passes.append({})
+                room = MOST_EARLY_INPUTS
+            passes[-1][index] = (term, weight)
+            room -= term.input.numel()
         else:
             mean = _mean_loss(term, linear_weight)
             totals.append(weight * mean)
             parts[index] = mean.detach()
-    if fused:
+    for fused in passes:
         total, means = _word_losses(list(fused.values()), linear_weight)
         totals.append(total)
         parts.update(zip(fused, means, strict=True))

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from prescient_fast.errors import UserError
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+INTERPRETED_DTYPES: tuple[torch.dtype, ...] = (torch.float32, torch.float16)
 
 
 def requested_backend() -> str:
@@ -34,6 +36,14 @@ def device_obstacle(device: torch.device) -> str | None:
         return "Triton is not installed"
     if device.type == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0)):
         return "the kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
+def dtype_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+    if dtype not in _DTYPES:
+        return f"no kernel takes {dtype}"
+    if device.type == "cpu" and dtype not in INTERPRETED_DTYPES:
+        return f"Triton's interpreter computes wrongly in {dtype}"
     return None
 
 

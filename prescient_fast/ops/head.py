@@ -7,23 +7,21 @@ from torch import Tensor
 
 from prescient_fast.ops import reference
 from prescient_fast.ops.autograd import differentiable_gradients, needs_gradient
-from prescient_fast.ops.backend import device_obstacle, unless_forced, use_kernel
+from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, unless_forced, use_kernel
 from prescient_fast.ops.head_pass import head, sum_columns
-from prescient_fast.ops.precision import KERNEL_DTYPES, at_least_fp32, autocast_dtype
+from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 from prescient_fast.ops.reference import Targets
 
 IGNORE = -100  # torch's default `ignore_index`
 
 _MOST_WORDS = 64 * 65535  # the vocabulary's tiles are the grid's second axis
-_MOST_EARLY_INPUTS = 2**24  # beyond this, holding their gradient in fp32 would crowd the workspace
+MOST_EARLY_INPUTS = 2**24  # beyond this, holding their gradient in fp32 would crowd the workspace
 
 
 def kernel_obstacle(x: Tensor, weight: Tensor) -> str | None:
     """Why the logits should come from torch's matrix product, or None if from the kernel."""
-    if obstacle := device_obstacle(x.device):
+    if obstacle := device_obstacle(x.device) or dtype_obstacle(x.device, autocast_dtype(x)):
         return obstacle
-    if x.dtype not in KERNEL_DTYPES:
-        return f"no kernel takes {x.dtype}"
     if len(weight) > _MOST_WORDS:
         return f"the vocabulary has more than {_MOST_WORDS:,} words"
     if autocast_dtype(x) == torch.float32:
@@ -47,7 +45,7 @@ def weighted_loss(
 
     Here the gradients are known up to a factor while the logits are at hand, which saves a product.
     """
-    if needs_gradient(x, weight, biases) and not row_weight.requires_grad and x.numel() <= _MOST_EARLY_INPUTS:
+    if needs_gradient(x, weight, biases) and not row_weight.requires_grad and x.numel() <= MOST_EARLY_INPUTS:
         return _WeightedLoss.apply(x, weight, biases, targets, _kernel_dtype(x, weight), row_weight)
     losses = row_losses(x, weight, biases, targets)
     return _weighted_sum(losses, row_weight), losses.detach()
@@ -66,9 +64,10 @@ def _scaled(gradient: Tensor, factor: Tensor, like: Tensor) -> Tensor:
 
 def _split_sums(sums: Tensor, unit: Tensor, weight: Tensor, biases: Tensor, wanted: list[bool]) -> list[Any]:
     start, _ = sum_columns(weight.shape[1], len(biases), wanted)
+    high, low = (sums[:, start + half : start + 2 * len(biases) : 2] for half in (0, 1))
     return [
         _scaled(sums[:, : weight.shape[1]], unit, weight) if wanted[1] else None,
-        _scaled(sums[:, start : start + len(biases)].T, unit, biases) if wanted[2] else None,
+        _scaled((high + low).T, unit, biases) if wanted[2] else None,
     ]
 
 

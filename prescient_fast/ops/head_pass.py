@@ -1,58 +1,81 @@
 """Linear + cross-entropy as one operator: the losses and all gradients in three matrix products.
 
-The softmax is stored unnormalised, and each row's factor goes into the small operands, so no pass reads
-the (rows, vocabulary) matrix but the products. Rows are taken in chunks of bounded memory.
+The softmax is stored unnormalised, and each row's factor goes into the small operands, so nothing but the
+products reads the (rows, vocabulary) matrix.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.ops.autograd import register
+from prescient_fast.ops.head_chunks import Chunk, add_product, chunk_rows, chunks
 from prescient_fast.ops.precision import aligned, at_least_fp32, fit, product
+from prescient_fast.ops.reference import Targets
 from prescient_fast.ops.softmax import FP16_HEADROOM, softmax_by_kernel, softmax_by_torch
 
-_MB = 2**20
-WORKSPACE = 480 * _MB  # for everything but the gradients themselves
-_SMALLEST_CHUNK = 96 * _MB  # whatever a huge output matrix leaves of the workspace
-_CPU_CHUNK = 8 * _MB  # stays in cache
-_SLAB = 32 * _MB  # of a product that is added to the weight's gradient
+
+class _Layer(NamedTuple):
+    """The output layer, padded and in the dtype of the products."""
+
+    weight: Tensor  # (words, columns)
+    biases: Tensor  # (groups, words), at least fp32, -inf in the padding
+    on_kernel: bool
+    mean_row: Tensor | None = None  # the weights and biases averaged by `Targets.spread`
+    mean_biases: Tensor | None = None
 
 
-def _chunks(group_sizes: list[int], limit: int) -> Iterator[list[tuple[int, slice]]]:
-    """Runs of at most `limit` rows, as the (group, rows) that make them up."""
-    chunk: list[tuple[int, slice]] = []
-    start = 0
-    for group, size in enumerate(group_sizes):
-        pieces = -(-size // limit)
-        for piece in range(pieces):
-            rows = slice(start + size * piece // pieces, start + size * (piece + 1) // pieces)
-            if chunk and rows.stop - chunk[0][1].start > limit:
-                yield chunk
-                chunk = []
-            chunk.append((group, rows))
-        start += size
-    yield chunk
+def _prepare(
+    weight: Tensor, biases: Tensor, spread: Tensor | None, kernel_dtype: torch.dtype | None
+) -> _Layer:
+    (vocabulary, width), wide = weight.shape, at_least_fp32(weight.dtype)
+    shape = (aligned(vocabulary, 128), aligned(width)) if kernel_dtype else (vocabulary, width)
+    weight, biases = fit(weight, shape, kernel_dtype or wide), biases.to(wide)
+    means = () if spread is None else (spread @ weight[:vocabulary].to(wide), biases @ spread)
+    biases = F.pad(biases, (0, shape[0] - vocabulary), value=-torch.inf).contiguous()
+    return _Layer(weight, biases, kernel_dtype is not None, *means)
 
 
-def _chunk_rows(weight: Tensor, held: int, stores: bool) -> int:
-    words, width = weight.shape
-    per_row = (words * weight.itemsize if stores else 0) + words // 8 + 24 * width
-    rows = max(WORKSPACE - held, _SMALLEST_CHUNK) // per_row
-    return max(1, rows if weight.is_cuda else min(rows, max(256, _CPU_CHUNK // per_row)))
+def _score(
+    rows: Tensor, chunk: Chunk, layer: _Layer, targets: Targets, stored: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The rows' losses and scales. `stored * scale` becomes the logits' gradient, but for the spread."""
+    softmax_of, losses, scales = softmax_by_kernel if layer.on_kernel else softmax_by_torch, [], []
+    for group, own in chunk.groups:
+        bias, words = layer.biases[group], targets.words[chunk.span][own]
+        loss, miss, scale = softmax_of(rows[own], layer.weight, bias, words, stored[own])
+        if targets.smoothing is not None and layer.mean_row is not None and layer.mean_biases is not None:
+            share, lead = targets.smoothing[chunk.span][own], layer.weight[words] - layer.mean_row
+            loss += share * ((rows[own] * lead).sum(1) + bias[words] - layer.mean_biases[group])
+            miss -= share
+        if len(stored):
+            stored[own].scatter_(1, words[:, None], (-miss / scale).to(stored.dtype)[:, None])
+        losses.append(loss)
+        scales.append(scale)
+    return (losses[0], scales[0]) if len(losses) == 1 else (torch.cat(losses), torch.cat(scales))
 
 
-def _add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-    if total is None:
-        return product(a, b, at_least_fp32(a.dtype))
-    if total.dtype == a.dtype:
-        return total.addmm_(a, b)
-    slab = aligned(_SLAB // total[0].nbytes + 1, 128)  # `addmm` cannot add half products to fp32
-    for total_slab, a_slab in zip(total.split(slab), a.split(slab), strict=True):
-        total_slab += product(a_slab, b, total.dtype)
-    return total
+def sum_columns(width: int, groups: int, wanted: list[bool]) -> tuple[int, int]:
+    """The columns of `sums` that hold the weight's gradient, and the number after them for the biases'."""
+    return aligned(width) if wanted[1] else 0, aligned(2 * groups) if wanted[2] else 0
+
+
+def _operand(
+    rows: Tensor, chunk: Chunk, factor: Tensor, columns: tuple[int, int], dtype: torch.dtype
+) -> Tensor:
+    """`factor * rows`, then for each group a pair of columns whose sum is `factor` on the group's rows.
+
+    One column of half precision would round all of a mean's factors the same way.
+    """
+    operand = rows.new_zeros(len(rows), sum(columns), dtype=dtype)
+    if columns[0]:
+        torch.mul(rows, factor[:, None], out=operand[:, : rows.shape[1]])
+    for group, own in chunk.groups if columns[1] else ():
+        high, low = operand[own, columns[0] + 2 * group :][:, :2].unbind(1)
+        torch.sub(factor[own], high.copy_(factor[own]), out=low)
+    return operand
 
 
 def _check_range(target: Tensor, vocabulary: int) -> None:
@@ -63,16 +86,11 @@ def _check_range(target: Tensor, vocabulary: int) -> None:
         raise IndexError(f"Target {target[outside][0]} is out of bounds.")
 
 
-def sum_columns(width: int, groups: int, wanted: list[bool]) -> tuple[int, int]:
-    """The columns of `sums` that hold the weight's gradient, and the number after them for the biases'."""
-    return aligned(width) if wanted[1] else 0, aligned(groups) if wanted[2] else 0
-
-
 def _head(
     x: Tensor,  # (rows, width)
     weight: Tensor,  # (vocabulary, width)
     biases: Tensor,  # (groups, vocabulary)
-    target: Tensor,  # this and the next three are a `Targets`
+    words: Tensor,  # this and the next three are a `Targets`
     group_sizes: list[int],
     smoothing: Tensor | None,
     spread: Tensor | None,
@@ -82,67 +100,43 @@ def _head(
     dx_dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The losses, x's gradient, and `sums` and `unit`, whose product holds the other gradients."""
-    (vocabulary, width), groups = weight.shape, len(biases)
-    _check_range(target, vocabulary)
-    dtype, wide = kernel_dtype or at_least_fp32(x.dtype), at_least_fp32(x.dtype)
-    words, columns = (aligned(vocabulary, 128), aligned(width)) if kernel_dtype else (vocabulary, width)
-    original, weight = weight, fit(weight, (words, columns), dtype)
-    biases = torch.nn.functional.pad(biases.to(wide), (0, words - vocabulary), value=-torch.inf).contiguous()
-    for_weight, for_biases = sum_columns(width, groups, wanted)
-    held = (
-        (weight is not original) * weight.nbytes + words * (for_weight + for_biases) * wide.itemsize + _SLAB
-    )
-    held += wanted[0] * x.numel() * (dx_dtype.itemsize if dx_dtype != x.dtype else 0)
-    stores = row_weight is not None or kernel_dtype is None
-    limit = _chunk_rows(weight, held, stores)
-    chunks = list(_chunks(group_sizes, limit))
-    buffer = weight.new_empty(min(limit, len(x)) if stores else 0, words)
-
+    (vocabulary, width), wide = weight.shape, at_least_fp32(x.dtype)
+    _check_range(words, vocabulary)
+    layer, targets = _prepare(weight, biases, spread, kernel_dtype), Targets(words, group_sizes, smoothing)
+    (padded_words, padded_width), dtype = layer.weight.shape, layer.weight.dtype
     losses, dx = x.new_empty(len(x), dtype=wide), x.new_empty(x.shape if wanted[0] else 0, dtype=dx_dtype)
-    sums, unit = None, losses.new_ones(())
-    if row_weight is not None:  # the weights' own size must not use up half precision's range
-        unit = row_weight.abs().amax().clamp(min=1e-30) / (FP16_HEADROOM if dtype == torch.float16 else 1)
-    if spread is not None:
-        mean_row, mean_biases = spread @ weight[:vocabulary].to(wide), biases[:, :vocabulary] @ spread
-        spread = fit(spread, (words,), wide)
+    sums, unit, columns = None, losses.new_ones(()), sum_columns(width, len(biases), wanted)
+    if row_weight is not None:  # the row weights' own size must not use up half precision's range
+        unit = row_weight.abs().amax().clamp(min=1e-30).log2().ceil().exp2()  # dividing by it is exact
+        unit /= FP16_HEADROOM if dtype == torch.float16 else 1
 
-    for chunk in chunks:
-        span = slice(chunk[0][1].start, chunk[-1][1].stop)
-        rows = fit(x[span], (span.stop - span.start, columns), dtype)
-        stored, scale = buffer[: len(rows)], losses.new_empty(len(rows), 1)
-        operand = losses.new_zeros(len(rows), for_weight + for_biases)  # x, then a 1 for the row's group
-        for group, part in chunk:
-            own, bias, word = (
-                slice(part.start - span.start, part.stop - span.start),
-                biases[group],
-                target[part],
-            )
-            if kernel_dtype:
-                softmax = softmax_by_kernel(rows[own], weight, bias, word, stored[own] if stores else None)
-            else:
-                softmax = softmax_by_torch(rows[own], weight, bias, word, stored[own])
-            losses[part], at_target = softmax.loss, -softmax.miss
-            if smoothing is not None:
-                above_mean = (rows[own] * (weight[word] - mean_row)).sum(1) + bias[word] - mean_biases[group]
-                losses[part] += smoothing[part] * above_mean
-                at_target += smoothing[part]
-            if row_weight is not None:
-                stored[own].scatter_(1, word[:, None], (at_target / softmax.scale).to(dtype)[:, None])
-                scale[own, 0] = softmax.scale * row_weight[part]
-            if for_biases:
-                operand[own, for_weight + group] = 1
+    held = padded_words * sum(columns) * wide.itemsize
+    held += (layer.weight is not weight) * layer.weight.nbytes + (dx_dtype != x.dtype) * dx.nbytes
+    stores = row_weight is not None or not layer.on_kernel
+    limit = chunk_rows(layer.weight, held, stores)
+    buffer = layer.weight.new_empty(min(limit, len(x)) if stores else 0, padded_words)
+    for chunk in chunks(group_sizes, limit):
+        span = chunk.span
+        rows, stored = (
+            fit(x[span], (span.stop - span.start, padded_width), dtype),
+            buffer[: span.stop - span.start],
+        )
+        losses[span], scale = _score(rows, chunk, layer, targets, stored)
         if row_weight is None:
             continue
-        smoothed = None if smoothing is None else smoothing[span] * row_weight[span]
+        scale *= row_weight[span]
+        spread_out = None if smoothing is None else smoothing[span] * row_weight[span]
         if wanted[0]:
-            d_rows = product(stored, weight, wide).mul_(scale)
-            dx[span] = (d_rows if smoothed is None else d_rows.addr_(smoothed, mean_row, alpha=-1))[:, :width]
-        if for_weight:
-            operand[:, :columns] = rows
-        if for_weight or for_biases:
-            sums = _add_product(sums, stored.T, (operand * (scale / unit)).to(dtype))
-            if smoothed is not None and spread is not None:
-                sums.addr_(spread, (smoothed / unit) @ operand, alpha=-1)
+            d_rows = product(stored, layer.weight, wide).mul_(scale[:, None])
+            if spread_out is not None and layer.mean_row is not None:
+                d_rows.addr_(spread_out, layer.mean_row, alpha=-1)
+            dx[span] = d_rows[:, :width]
+        if any(columns):
+            sums = add_product(sums, stored.T, _operand(rows, chunk, scale / unit, columns, dtype))
+            if spread_out is not None and spread is not None:
+                sums[:vocabulary].addr_(
+                    spread, _operand(rows, chunk, spread_out / unit, columns, wide).sum(0), alpha=-1
+                )
     return losses, dx, losses.new_empty(vocabulary, 0) if sums is None else sums[:vocabulary], unit
 
 

@@ -7,10 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prescient_fast.ops.backend import device_obstacle, transform_obstacle, unless_forced, use_kernel
+from prescient_fast.ops.backend import (
+    device_obstacle,
+    dtype_obstacle,
+    transform_obstacle,
+    unless_forced,
+    use_kernel,
+)
 from prescient_fast.ops.lstm_fused import fused_layer, summed_bias
 from prescient_fast.ops.lstm_passes import lstm_forward, padded_size
-from prescient_fast.ops.precision import KERNEL_DTYPES, at_least_fp32, no_autocast
+from prescient_fast.ops.precision import at_least_fp32, no_autocast
 from prescient_fast.ops.reference import LayerWeights, State
 
 __all__ = ["LayerWeights", "Shape", "State", "Trace", "kernel_obstacle", "lstm_layer", "trace_layer"]
@@ -38,10 +44,8 @@ class Trace(NamedTuple):
 
 def kernel_obstacle(device: torch.device, dtype: torch.dtype, shape: Shape) -> str | None:
     """Why a layer should run on torch's operations, or None if it should run on the kernels."""
-    if obstacle := device_obstacle(device):
+    if obstacle := device_obstacle(device) or dtype_obstacle(device, dtype):
         return obstacle
-    if dtype not in KERNEL_DTYPES:
-        return f"no kernel takes {dtype}"
     if shape.steps == 0 or shape.batch == 0:
         return "the input is empty"
     width = padded_size(shape.hidden)

@@ -8,8 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-
 _MATMUL: Any = torch.backends.cuda.matmul
 _RNN: Any = torch.backends.cudnn.rnn
 _matmul_setting = threading.RLock()  # it is global, so overlapping changes would restore the wrong value

@@ -5,7 +5,6 @@ import re
 import subprocess
 import tempfile
 import types
-from typing import NamedTuple
 from unittest import mock
 
 import triton
@@ -22,14 +21,6 @@ GPUS = {
 }
 
 
-class Resources(NamedTuple):
-    name: str
-    shared: int
-    registers: int
-    spilled: int  # bytes of stack for each thread
-    ptx: str
-
-
 def resources(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
@@ -38,7 +29,12 @@ def resources(kernel):
             [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True
         )
     registers, spilled = (int(re.search(rf"{key}:(\d+)", usage)[1]) for key in ("REG", "STACK"))
-    return Resources(kernel.name, kernel.metadata.shared, registers, spilled, kernel.asm["ptx"])
+    return {
+        "kernel": kernel.name,
+        "shared": kernel.metadata.shared,
+        "registers": registers,
+        "spilled": spilled,
+    }
 
 
 @contextlib.contextmanager

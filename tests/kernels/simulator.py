@@ -174,6 +174,7 @@ def _fake_triton():
     language = SimpleNamespace(
         **{f"{name}Layout": lambda *_: None for name in layouts},
         **{name: getattr(torch, name) for name in ("float32", "int32", "int64", "exp", "reshape", "permute")},
+        **dict.fromkeys(["tensor", "tuple", "shared_memory_descriptor"]),  # annotations
         constexpr=_constexpr,
         program_id=lambda axis: _here.program[axis],
         num_programs=lambda axis: _here.grid[axis],
@@ -205,7 +206,7 @@ def _fake_triton():
             arrive=Barrier.arrive,
             expect=Barrier.arrive,
         ),
-        tma=SimpleNamespace(async_copy_global_to_shared=copy_block),
+        tma=SimpleNamespace(async_copy_global_to_shared=copy_block, tensor_descriptor=None),
         warpgroup_mma=lambda a, b, total, is_async: total + a.float() @ b.data.float(),
         warpgroup_mma_wait=lambda _, totals: totals[0],
         TensorDescriptor=SimpleNamespace(
@@ -273,6 +274,9 @@ def simulating(gpu):
     with (
         _kernel_modules(modules),
         mock.patch.object(modules["prescient_fast.kernels.tiles"], "describe", lambda device: gpu),
+        mock.patch(
+            "prescient_fast.ops.backend.INTERPRETED_DTYPES", (torch.float32, torch.float16, torch.bfloat16)
+        ),
         mock.patch.dict("os.environ", PRESCIENT_BACKEND="triton", TRITON_INTERPRET="1"),
     ):
         yield

@@ -1,0 +1,78 @@
+"""What every benchmark shares: the device, the contenders of a row, and how one call is timed."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from prescient_fast.nn.parity import relative_error
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+BEST = "best PyTorch"
+
+Work = Callable[[], Any]
+
+
+class Contender(NamedTuple):
+    """One way to do a row's work. The table sets our fastest beside PyTorch's fastest for each `against`."""
+
+    against: str
+    ours: bool
+    precision: str = "fp32"
+    graph: bool = False  # replayed from a CUDA graph
+    padded: bool = False  # built at sizes that suit the tensor cores, at no cost
+    compiled: bool = False
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+    @property
+    def means(self) -> str:
+        return " ".join([self.precision, *(m for m in ("padded", "compiled", "graph") if getattr(self, m))])
+
+    def __str__(self) -> str:
+        return f"{self.against}-{'ours' if self.ours else 'torch'}-{self.means}".replace(" ", "_")
+
+
+def as_called() -> list[Contender]:
+    """The same user code with our module and with torch's: eager, in each dtype."""
+    precisions = DTYPES if ON_GPU else ["fp32"]
+    return [Contender(f"as called, {name}", ours, name) for name in precisions for ours in (True, False)]
+
+
+def best(padded: Iterable[bool] = (False, True), compiled: bool = False) -> list[Contender]:
+    """All that an expert would try. Ours may pick its dtype and use a graph, but pads for itself."""
+    if not ON_GPU:
+        return []
+    theirs = [Contender(BEST, False, name, True, pad, compiled) for name in DTYPES for pad in padded]
+    return [Contender(BEST, True, name, graph=True) for name in ("bf16", "fp16")] + theirs
+
+
+def worst_error(values: Iterable[Tensor], exact: Iterable[Tensor]) -> float:
+    return max(relative_error(*pair) for pair in zip(values, exact, strict=True))
+
+
+def peak_megabytes(work: Work) -> float | None:
+    """What one call allocates on the GPU beyond its inputs."""
+    if not ON_GPU:
+        return None
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+def finished(work: Work, calls: int) -> Work:
+    """`calls` calls back to back, as in a user's loop, and then a wait for the device."""
+
+    def run() -> None:
+        for _ in range(calls):
+            work()
+        if ON_GPU:
+            torch.cuda.synchronize()
+
+    return run

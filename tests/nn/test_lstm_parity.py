@@ -1,0 +1,123 @@
+"""The layer on the kernels against fp64, under the accuracy rule."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import prescient_fast
+from prescient_fast.nn.parity import lstm_errors, relative_error
+from prescient_fast.ops.lstm import LayerWeights, lstm_layer, trace_layer
+from prescient_fast.ops.precision import strict_fp32
+from tests.accuracy import assert_accurate, lstm_case
+
+
+@st.composite
+def cases(draw):
+    steps, batch = draw(st.integers(1, 3)), draw(st.sampled_from([2, 5, 17]))
+    lengths = st.lists(st.integers(1, steps), min_size=batch, max_size=batch)
+    flags = {name: draw(st.booleans()) for name in ("bias", "batch_first", "bidirectional")}
+    sizes = (steps, batch, draw(st.sampled_from([3, 8, 21])), draw(st.sampled_from([9, 32, 33, 70])))
+    return sizes, flags | {"num_layers": draw(st.integers(1, 2)), "lengths": draw(st.none() | lengths)}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@settings(max_examples=8)
+@given(case=cases(), with_state=st.booleans())
+def test_any_options_meet_the_accuracy_rule(kernel_device, dtype, case, with_state):
+    torch.manual_seed(0)
+    stock, x, state = lstm_case(*case[0], dtype, kernel_device, **case[1])
+    assert_accurate(lstm_errors(stock, x, state if with_state else None))
+
+
+def test_the_smallest_layer(kernel_device):
+    assert_accurate(lstm_errors(*lstm_case(3, 7, 1, 1, device=kernel_device)))
+
+
+def test_unbatched_input(kernel_device):
+    stock, x, (h, c) = lstm_case(3, 1, 5, 9, device=kernel_device, bidirectional=True, batch_first=True)
+    assert_accurate(lstm_errors(stock, x[0], (h[:, 0], c[:, 0])))
+
+
+@pytest.mark.parametrize("batched", [True, False])
+@pytest.mark.parametrize("with_state", [True, False])
+def test_the_cell(kernel_device, batched, with_state):
+    x, h, c = (
+        torch.randn(6, size, device=kernel_device)[slice(None) if batched else 0] for size in (5, 40, 40)
+    )
+    stock = nn.LSTMCell(5, 40, bias=batched, device=kernel_device)
+    assert prescient_fast.explain(prescient_fast.convert(copy.deepcopy(stock)), x).startswith("portable")
+    assert_accurate(lstm_errors(stock, x, (h, c) if with_state else None))
+
+
+@pytest.mark.parametrize("upstream", [1e-12, 1e6])
+def test_gradients_of_any_size(kernel_device, upstream):
+    assert_accurate(lstm_errors(*lstm_case(3, 4, 5, 9, device=kernel_device), upstream))
+
+
+def test_any_strides_and_a_gradient_of_stride_zero(kernel_device):
+    lstm = prescient_fast.LSTM(8, 32, device=kernel_device)
+    x = torch.randn(4, 7, 17, device=kernel_device).transpose(0, 1)[::2, :, 1::2].requires_grad_()
+    h = torch.randn(1, 1, 32, device=kernel_device).expand(1, 4, 32)
+    strided = lstm(x, (h, h))[0]
+    dense = lstm(x.contiguous(), (h.contiguous(), h.contiguous()))[0]
+    assert torch.equal(strided, dense) and strided.is_contiguous()
+    assert torch.equal(
+        torch.autograd.grad(strided.sum(), x)[0], torch.autograd.grad(dense, x, torch.ones_like(dense))[0]
+    )
+
+
+def test_a_nan_stays_in_its_sequence_and_an_infinite_input_saturates(kernel_device):
+    stock, x, _ = lstm_case(3, 4, 5, 9, device=kernel_device)
+    x[1, 2, 0], x[0, 1, 0] = torch.nan, torch.inf
+    y, _ = prescient_fast.convert(stock)(x.requires_grad_())
+    y.sum().backward()
+    assert y.isfinite().all(2).tolist() == [[True] * 4] + [[True, True, False, True]] * 2
+    assert x.grad.isfinite().all(2).all(0).tolist() == [True, True, False, True]
+
+
+def test_an_fp16_overflow_reaches_the_weights_gradients(kernel_device):
+    stock, x, state = lstm_case(3, 4, 5, 9, device=kernel_device)
+    weights = LayerWeights(*stock.parameters())
+    y, _ = lstm_layer(x.half(), (state[0][0], 100 + state[1][0]), weights)
+    (y.float().sum() * 1e6).backward()
+    assert not any(weight.grad.isfinite().all() for weight in weights)
+
+
+def test_dropout_falls_between_layers_and_only_in_training(kernel_device):
+    lstm = prescient_fast.LSTM(5, 9, 2, dropout=1.0, device=kernel_device)
+    one, other = torch.randn(2, 2, 3, 5, device=kernel_device)
+    y, (h, _) = lstm(one)
+    assert torch.equal(y, lstm(other)[0]) and y.all() and h.all()
+    assert not torch.equal(lstm.eval()(one)[0], lstm(other)[0])
+
+
+def test_inference_gives_the_same_bits_as_training_and_so_does_a_repeat(kernel_device):
+    stock, x, state = lstm_case(3, 4, 5, 70, device=kernel_device)
+    lstm = prescient_fast.convert(stock)
+    first, second = lstm(x, state), lstm(x, state)
+    with torch.inference_mode():
+        torch.testing.assert_close(lstm(x, state), first, rtol=0, atol=0)
+    gradients = [torch.autograd.grad(y.sum(), list(lstm.parameters())) for y, _ in (first, second)]
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
+def test_a_half_layer_keeps_fp32_weights_and_state(kernel_device):
+    stock, x, (h, c) = lstm_case(3, 4, 5, 9, device=kernel_device)
+    y, state = lstm_layer(x.half(), (h[0], c[0]), LayerWeights(*stock.parameters()))
+    assert (y.dtype, state[0].dtype, state[1].dtype) == (torch.float16, torch.float32, torch.float32)
+    expected, (_, cell) = stock(x, (h, c))
+    assert relative_error(y, expected.double()) < 2**-9 and relative_error(state[1], cell[0].double()) < 2**-9
+
+
+def test_the_kernels_trace_is_torchs(kernel_device, monkeypatch):
+    stock, x, (h, c) = lstm_case(3, 4, 5, 9, device=kernel_device)
+    with strict_fp32():
+        fused = trace_layer(x, (h[0], c[0]), LayerWeights(*stock.parameters()))
+        monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
+        torch.testing.assert_close(fused, trace_layer(x, (h[0], c[0]), LayerWeights(*stock.parameters())))
+        y, (_, last) = stock(x, (h, c))
+    torch.testing.assert_close((fused.output, fused.cell[-1]), (y, last[0]))
