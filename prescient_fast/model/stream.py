@@ -15,7 +15,7 @@ from prescient_fast.ops.head import IGNORE
 
 Carried = dict[str, Tensor]  # what a reader keeps from one window to the next; each is (batch, ...)
 
-SETTLED = 1e-4  # the root mean square change of a state that counts as none
+SETTLED = 1e-3  # the root mean square change of a state that counts as none
 
 
 class Columns:

@@ -37,10 +37,10 @@ class BySplit(TypedDict):
 
 
 class ArticleSums(TypedDict):
-    """One entry per article, the same articles in every row and seed. A count may be zero."""
+    """One entry per article, or run of articles if there are many, alike in every row and seed."""
 
     sums: list[float]  # of the tokens' losses in nats, or of their cosines
-    counts: list[int]
+    counts: list[int]  # may be zero
 
 
 class Measured(BySplit):

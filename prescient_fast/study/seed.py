@@ -26,9 +26,9 @@ from prescient_fast.study.training.store import Saved
 
 def study_seed(given_base: LanguageModel | None, models_folder: Path, session: Session) -> Run | None:
     """All processes train. The leader then evaluates and saves, and alone gets the findings."""
-    base, history = (
-        (given_base, None) if given_base else train_from_scratch("base", initial_model(session), session)
-    )
+    base, history = given_base, None
+    if base is None:
+        base, history = train_from_scratch("base", initial_model(session), session)
     probes = train_probes(base, session)
     table = Table3(base, probes, session)
     contenders = {"base": Contender(table.base_with_probes(), history=history)}

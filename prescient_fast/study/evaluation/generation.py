@@ -46,8 +46,9 @@ def _prompts(session: Session) -> tuple[np.ndarray, np.ndarray]:
     text, settings = session.corpus.valid, session.settings.evaluation
     ends = np.union1d(np.flatnonzero(text == session.corpus.vocabulary.eos), [len(text) - 1])
     starts = np.concatenate([[0], ends[:-1] + 1])
-    size = int(np.clip((ends - starts).max() - 1, 0, settings.prompt_length))
-    starts = starts[ends - starts >= min(size + 1, (ends - starts).max())]
+    longest = int((ends - starts).max())
+    size = max(0, min(settings.prompt_length, longest - 1))  # shorter, in a text of short lines
+    starts = starts[ends - starts >= min(size + 1, longest)]
     starts = starts[np.linspace(0, len(starts) - 1, min(settings.prompts, len(starts)), dtype=int)]
     passages = text.take(starts[:, None] + np.arange(size + settings.generated_length), mode="wrap")
     return passages[:, :size], passages[:, size:]

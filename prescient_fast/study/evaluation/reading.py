@@ -1,5 +1,6 @@
 """Reading a split as one unbroken stream in fp32, and adding up what is found by article."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -39,9 +40,8 @@ def read_stream(sources: Sources, text: np.ndarray, horizon: int = 1) -> Iterato
 
 def word_losses(term: FutureWords, weight: Tensor) -> Tensor:
     """In nats for each row, and 0 where there is no target."""
-    return linear_cross_entropy(
-        term.input, weight, term.target, linear_bias=term.bias, reduction="none"
-    ).float()
+    losses = linear_cross_entropy(term.input, weight, term.target, linear_bias=term.bias, reduction="none")
+    return losses.float()
 
 
 def first_choices(term: FutureWords, weight: Tensor) -> Tensor:
@@ -53,9 +53,8 @@ class Tally:
     """Sums and counts by article, for several series at once. On the CPU, whose sums are repeatable."""
 
     def __init__(self, series: int, articles: dict[str, np.ndarray]) -> None:
-        self.starts = {
-            s: torch.tensor(articles[s][:-1][:: -(-(len(articles[s]) - 1) // MOST_ARTICLES)]) for s in SPLITS
-        }
+        starts = {split: torch.tensor(articles[split][:-1]) for split in SPLITS}
+        self.starts = {s: at[:: math.ceil(len(at) / MOST_ARTICLES)].contiguous() for s, at in starts.items()}
         self.totals = {s: torch.zeros(2, series, len(self.starts[s]), dtype=torch.float64) for s in SPLITS}
 
     def add(self, split: Split, positions: Tensor, values: Tensor, counted: Tensor) -> None:

@@ -55,9 +55,8 @@ class Table3:
     def whole_models(self) -> dict[str, Contender]:
         settings = self.session.settings
         schedule = replace(settings.recipe, checks=settings.tuning.checks)
-        family = Family(
-            list(WHOLE_MODELS), WITH_FUTURE_LOSS, settings.tuning.rates, schedule, self._whole, False
-        )
+        names, rates = list(WHOLE_MODELS), settings.tuning.rates
+        family = Family(names, WITH_FUTURE_LOSS, rates, schedule, self._whole, side_by_side=False)
         tuned, found = tune(family, self.session), {}
         for name, best in tuned.items():
             model = cast(LanguageModel, best.rebuild(family))
@@ -71,7 +70,8 @@ class Table3:
         settings = self.session.settings
         names = [*PREDICTORS, *(CONTROL_PREDICTORS if settings.controls else ())]
         schedule = replace(settings.probes, checks=settings.tuning.checks)
-        family = Family(names, WITH_FUTURE_LOSS, settings.tuning.predictor_rates, schedule, self._heads, True)
+        rates = settings.tuning.predictor_rates
+        family = Family(names, WITH_FUTURE_LOSS, rates, schedule, self._heads, side_by_side=True)
         found = {}
         for name, best in tune(family, self.session).items():
             head, model = cast(PredictorHead, best.rebuild(family)), None
@@ -120,12 +120,9 @@ class Table3:
         self.session.reseed("predictor")  # all start from the same weights
         config = PredictorConfig(feed if feed == "noise" or feed == "zeros" else "future", future.hidden_size)
         predictor = Predictor(self.base.config.hidden_sizes[-1], self.base.vector_size(future.kind), config)
-        probe = (
-            self._feeding_probe(feed, future, choice.future_weight > 0) if config.feed == "future" else None
-        )
-        head = PredictorHead(
-            last_layer(self.base), predictor, probe, choice.future_weight, settings.dropout.future
-        )
+        weight = choice.future_weight
+        probe = self._feeding_probe(feed, future, weight > 0) if config.feed == "future" else None
+        head = PredictorHead(last_layer(self.base), predictor, probe, weight, settings.dropout.future)
         return head.to(self.session.device)
 
     def _feeding_probe(self, feed: Feed, future: FutureConfig, has_loss: bool) -> Probe:

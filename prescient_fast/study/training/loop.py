@@ -75,7 +75,7 @@ def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]
 
     tensors = optimiser.tensors() | {"sums": sums}
     done, histories = _resume(plan, session, tensors, members)
-    # DistributedDataParallel rebuilds its buckets as it goes, so only a lone process is replayed.
+    # Capturing DistributedDataParallel takes a protocol of its own, so only a lone process is replayed.
     step = replayable(take_step, list(tensors.values())) if team.size == 1 else take_step
     saved_at = time.monotonic()
 
@@ -87,11 +87,9 @@ def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]
             for value in state.values():
                 value.zero_()
             tokens = plan.batches.windows(leg, experiment.horizon)[:, :, team.rank :: team.size]
-            inputs = zip(
-                torch.from_numpy(tokens).to(device), optimiser.knob_table(leg, plan.steps), strict=True
-            )
+            windows, knobs = torch.from_numpy(tokens).to(device), optimiser.knob_table(leg, plan.steps)
 
-            for next_window, next_knobs in inputs:
+            for next_window, next_knobs in zip(windows, knobs, strict=True):
                 window.copy_(next_window)
                 optimiser.knobs.copy_(next_knobs)
                 step()

@@ -39,7 +39,7 @@ class Team:
         return values / self.size
 
     def sharing_gradients(self, module: nn.Module) -> nn.Module:
-        return DistributedDataParallel(module, broadcast_buffers=False) if self.size > 1 else module
+        return DistributedDataParallel(module) if self.size > 1 else module
 
 
 @contextmanager
