@@ -1,6 +1,5 @@
 """A matrix product that treats TF32 as cuBLAS does."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -21,14 +20,7 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, TF32: tl.constexpr) -> tl.
     return tl.dot(a, tl.trans(b), total, input_precision="tf32" if TF32 else "ieee")
 
 
-@triton.jit
-def _round_kernel(Source: tl.tensor, Rounded: tl.tensor) -> None:
-    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
-    tl.store(Rounded + at, operand(tl.load(Source + at), True))
-
-
 def rounded_to_tf32(weights: Tensor) -> Tensor:
-    """For a whole number of 1024s. Weights rounded beforehand go to the tensor cores through no register."""
-    rounded = torch.empty_like(weights)
-    _round_kernel[(weights.numel() // 1024,)](weights, rounded)
-    return rounded
+    """Veltkamp's split. Weights that are rounded beforehand reach the tensor cores through no register."""
+    scaled = weights * (2**13 + 1)
+    return scaled.sub_(scaled - weights)

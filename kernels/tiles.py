@@ -144,10 +144,11 @@ class HeadTile:
     stages: int
     warps: int
     tf32: bool
+    descriptors: bool  # before sm_90 Triton would turn them into loads of one number at a time
 
 
 def plan_head(itemsize: int, tf32: bool, gpu: Gpu) -> HeadTile:
+    descriptors = gpu.capability >= 90
     if itemsize == 4:
-        return HeadTile(64, 64, 32 if tf32 else 16, 2, 4, tf32)
-    # Before sm_90 the copies are addressed from registers, which four warps would run out of.
-    return HeadTile(128, 128, 64, 3, 4 if gpu.capability >= 90 else 8, tf32)
+        return HeadTile(64, 64, 32 if tf32 else 16, 2, 4, tf32, descriptors)
+    return HeadTile(128, 128, 64, 3, 4 if descriptors else 8, tf32, descriptors)  # pointers take registers

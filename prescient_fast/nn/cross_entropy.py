@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.ops.backend import recording_a_graph, transform_obstacle
-from prescient_fast.ops.head import IGNORE, row_losses, weighted_loss
+from prescient_fast.ops.head import IGNORE, row_losses, size_obstacle, weighted_loss
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 from prescient_fast.ops.reference import Targets
 
@@ -35,7 +35,8 @@ def linear_cross_entropy(
     ignore_index = IGNORE if ignore_index is None else ignore_index
     usual_settings = reduction in ("mean", "sum", "none") and 0 <= label_smoothing <= 1
     usual_weight = weight is None or (weight.shape == linear_weight.shape[:1] and not weight.requires_grad)
-    if not (usual_settings and usual_weight and can_fuse(input, linear_weight, linear_bias, target)):
+    small = size_obstacle(target.numel(), linear_weight)
+    if small or not (usual_settings and usual_weight and can_fuse(input, linear_weight, linear_bias, target)):
         return _unfused(input, linear_weight, linear_bias, target, ignore_index=ignore_index, **settings)
 
     x, dtype = input.reshape(-1, input.shape[-1]), at_least_fp32(input.dtype)

@@ -51,6 +51,8 @@ def _explain_route(route: Route, x: Tensor) -> str:
 def _explain_head(input: Tensor, linear_weight: Tensor, target: Tensor) -> str:
     if not can_fuse(input, linear_weight, None, target):
         return "torch: only plain tensors with one word id for each row are fused"
+    if obstacle := head.size_obstacle(target.numel(), linear_weight):
+        return f"torch: {obstacle}"
     obstacle = head.kernel_obstacle(input, linear_weight)
     return f"torch, in chunks: {obstacle}" if obstacle else f"fused head: {autocast_dtype(input)}"
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.nn.cross_entropy import can_fuse, linear_cross_entropy
-from prescient_fast.ops.head import IGNORE, MOST_EARLY_INPUTS, weighted_loss
+from prescient_fast.ops.head import IGNORE, MOST_EARLY_INPUTS, size_obstacle, weighted_loss
 from prescient_fast.ops.precision import at_least_fp32
 from prescient_fast.ops.reference import Targets
 
@@ -57,10 +57,16 @@ def joint_loss(
     terms: Sequence[FutureWords | FutureBag], weights: Sequence[float | Tensor], linear_weight: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of the terms' mean losses, and those means, detached."""
+    rows = sum(term.target.numel() for term in terms if isinstance(term, FutureWords))
+    fusing = size_obstacle(rows, linear_weight) is None
     totals, parts, room = [], {}, 0
     passes: list[dict[int, tuple[FutureWords, float | Tensor]]] = []
     for index, (term, weight) in enumerate(zip(terms, weights, strict=True)):
-        if isinstance(term, FutureWords) and can_fuse(term.input, linear_weight, term.bias, term.target):
+        if (
+            fusing
+            and isinstance(term, FutureWords)
+            and can_fuse(term.input, linear_weight, term.bias, term.target)
+        ):
             if term.input.numel() > room:  # a larger pass would have to compute its logits twice
                 passes.append({})
                 room = MOST_EARLY_INPUTS

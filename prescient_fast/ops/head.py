@@ -14,8 +14,17 @@ from prescient_fast.ops.reference import Targets
 
 IGNORE = -100  # torch's default `ignore_index`
 
+_FEWEST_LOGITS = 2**24
 _MOST_WORDS = 64 * 65535  # the vocabulary's tiles are the grid's second axis
 MOST_EARLY_INPUTS = 2**24  # beyond this, holding their gradient in fp32 would crowd the workspace
+
+
+def size_obstacle(rows: int, weight: Tensor) -> str | None:
+    """Why torch's few passes over all the logits are quicker than our many over the operands."""
+    words, fewest = weight.shape[0], _FEWEST_LOGITS
+    if weight.is_cpu:  # with no launches to pay for, what counts is the size of the operands
+        fewest = min(fewest, 2**20 + 2 * (rows + words) * weight.shape[-1])
+    return unless_forced(f"under {fewest:,} logits do not repay fusing") if rows * words < fewest else None
 
 
 def kernel_obstacle(x: Tensor, weight: Tensor) -> str | None:

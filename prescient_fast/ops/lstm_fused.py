@@ -60,9 +60,8 @@ class _Layer(torch.autograd.Function):
                 return reference.lstm_rows(x, sizes, (h, c), LayerWeights(*weights))
 
             return None, *differentiable_gradients(naive, (x, h, c, w_input, w_recurrent, bias), upstream)
-        wanted = [ctx.needs_input_grad[i] for i in (1, 4, 5, 6)]
+        needed = ctx.needs_input_grad[1:]
+        wanted = [needed[0], *needed[3:]]
         dx, dh, dc, *others = lstm_backward(x, w_input, w_recurrent, saved, upstream, starts, before, wanted)
-        gradients = (dx, dh[:, :hidden].to(h.dtype), dc[:, :hidden].to(c.dtype), *others)
-        return None, *(
-            g if want else None for g, want in zip(gradients, ctx.needs_input_grad[1:], strict=True)
-        )
+        gradients = (dx, dh[:, :hidden], dc[:, :hidden], *others)  # autograd casts each to its input's dtype
+        return None, *(gradient if need else None for gradient, need in zip(gradients, needed, strict=True))

@@ -49,12 +49,11 @@ def _lstm_forward(
     w_input = _fit_gates(w_input, width, inputs, x.dtype)
     gates = product(fit(x, (rows, inputs), x.dtype), w_input.T, x.dtype, tf32_in_lstm(x))
     if width > hidden:  # an infinite input would leave NaN here, and from here in every unit
-        gates.view(rows, 4, width)[:, :, hidden:] = 0
-    bias = x.new_zeros(4, hidden, dtype=torch.float32) if bias is None else bias.view(4, hidden)
+        gates.view(rows, 4, width)[:, :, hidden:].zero_()
+    bias = x.new_zeros(4, hidden, dtype=torch.float32) if bias is None else bias.reshape(4, hidden)
     hs = x.new_empty(batch + rows, width)
-    hs[:batch] = fit(h, (batch, width), x.dtype)
-    c_last = x.new_zeros(batch, width, dtype=torch.float32)
-    c_last[:, :hidden] = c
+    hs[:batch] = fit(h, (batch, width), h.dtype)
+    c_last = fit(c, (batch, width), torch.float32, copy=True)
     cs = c_last.new_empty(batch + rows if save else 0, width)
     if save:
         cs[:batch] = c_last
@@ -85,8 +84,7 @@ def _lstm_backward(
 
     (gates, hs, cs), (dy, *d_last) = saved, upstream
     (rows, inputs), (batch, hidden), width, tf32 = x.shape, d_last[0].shape, hs.shape[1], tf32_in_lstm(x)
-    dh, dc = (cs.new_zeros(batch, width) for _ in d_last)
-    dh[:, :hidden], dc[:, :hidden] = d_last
+    dh, dc = (fit(gradient, (batch, width), torch.float32, copy=True) for gradient in d_last)
     transposed = fit(w_recurrent.T.unflatten(1, (4, hidden)), (width, 4, width), x.dtype)
     d_gates = torch.empty_like(gates)
     tensors = Backward(gates, transposed, cs, fit(dy, (rows, width), x.dtype), d_gates, dh, dc)
@@ -94,9 +92,8 @@ def _lstm_backward(
     del tensors, transposed
 
     def weight_gradient(weight: Tensor, operand: Tensor) -> Tensor:
-        return _fit_gates(
-            product(d_gates.T, operand, weight.dtype, tf32), hidden, weight.shape[1], weight.dtype
-        )
+        padded = product(d_gates.T, operand, weight.dtype, tf32)
+        return _fit_gates(padded, hidden, weight.shape[1], weight.dtype)
 
     dx, d_input, d_recurrent, d_bias = (x.new_empty(0) for _ in wanted)
     if wanted[0]:

@@ -71,15 +71,12 @@ def product(a: Tensor, b: Tensor, dtype: torch.dtype, tf32: bool | None = None) 
     return torch.mm(a.float(), b.float()).to(dtype)
 
 
-def fit(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """`tensor` cast, and cropped or padded with zeros, contiguous and aligned. Copies only if it must."""
-    if (
-        tensor.shape == shape
-        and tensor.dtype == dtype
-        and tensor.is_contiguous()
-        and tensor.data_ptr() % 16 == 0
-    ):
-        return tensor
+def fit(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, copy: bool = False) -> Tensor:
+    """`tensor` cast, and cropped or padded with zeros, contiguous and aligned. It may be `tensor` itself."""
+    if tensor.shape == shape:
+        if not copy and tensor.dtype == dtype and tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+            return tensor
+        return tensor.new_empty(shape, dtype=dtype).copy_(tensor)
     common = tuple(slice(min(sizes)) for sizes in zip(shape, tensor.shape, strict=True))
     grows = any(new > old for new, old in zip(shape, tensor.shape, strict=True))
     fitted = tensor.new_zeros(shape, dtype=dtype) if grows else tensor.new_empty(shape, dtype=dtype)

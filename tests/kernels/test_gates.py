@@ -5,7 +5,7 @@ triton = pytest.importorskip("triton")
 
 import triton.language as tl  # noqa: E402
 
-from prescient_fast.kernels.dot import rounded_to_tf32  # noqa: E402
+from prescient_fast.kernels.dot import operand, rounded_to_tf32  # noqa: E402
 from prescient_fast.kernels.gates import _tanh  # noqa: E402
 
 
@@ -13,6 +13,12 @@ from prescient_fast.kernels.gates import _tanh  # noqa: E402
 def tanh_kernel(X, Y):
     at = tl.arange(0, 1024)
     tl.store(Y + at, _tanh(tl.load(X + at), False))
+
+
+@triton.jit
+def rounding_kernel(X, Y):
+    at = tl.arange(0, 1024)
+    tl.store(Y + at, operand(tl.load(X + at), True))
 
 
 def test_tanh_is_good_to_fp32_at_every_size(kernel_device):
@@ -27,6 +33,8 @@ def test_tf32_rounding_is_to_the_nearest_and_keeps_what_is_not_finite(kernel_dev
     x = torch.randn(1024, device=kernel_device) * 100
     x[:3] = torch.tensor([torch.inf, -torch.inf, 0])
     x.view(torch.int32)[3] = 0x7FFFFFFF  # the NaN that a GPU makes
-    rounded = rounded_to_tf32(x)
+    rounded = torch.empty_like(x)
+    rounding_kernel[(1,)](x, rounded)
+    assert torch.equal(rounded_to_tf32(x[4:]), rounded[4:])
     torch.testing.assert_close(rounded, x, rtol=2**-11, atol=0, equal_nan=True)
     assert not (rounded.view(torch.int32) & 0x1FFF).any()

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prescient_fast import FutureBag, FutureWords, explain, linear_cross_entropy, prescient_loss
+from prescient_fast.kernels.tiles import Gpu
 from prescient_fast.nn.parity import loss_errors
 from prescient_fast.ops import head, head_chunks, head_pass
 from tests.accuracy import assert_accurate
@@ -17,6 +18,7 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 @pytest.fixture(params=["triton", "torch"])
 def device(request, kernel_device, monkeypatch):
     monkeypatch.setenv("PRESCIENT_BACKEND", request.param)
+    monkeypatch.setattr(head, "_FEWEST_LOGITS", 0)
     return kernel_device
 
 
@@ -208,6 +210,23 @@ def test_torch_compile(device):
             *(f(x, weight, target, linear_bias=bias, reduction=reduction) for f in (compiled, stock)), leaves
         )
     torch.compiler.reset()
+
+
+def test_the_interpreter_agrees_through_descriptors(kernel_device, monkeypatch):
+    if kernel_device.type == "cpu":
+        monkeypatch.setattr("prescient_fast.kernels.tiles.INTERPRETER", Gpu(90, 0, 0))
+    for dtype in DTYPES:
+        x, weight, bias, target = case(kernel_device, dtype, rows=140, width=70)
+        bias[target[-1]] = -50
+        assert_accurate(loss_errors(x, weight, target, linear_bias=bias))
+
+
+def test_a_small_head_is_left_to_torch(monkeypatch):
+    monkeypatch.setattr(head, "head", None)
+    x, weight, _, target = case("cpu")
+    assert explain(linear_cross_entropy, x, weight, target).startswith("torch: ")
+    assert torch.equal(linear_cross_entropy(x, weight, target), stock(x, weight, target))
+    torch.testing.assert_close(prescient_loss(x, weight, target).total, stock(x, weight, target))
 
 
 def test_explain_names_the_heads_path(device):
