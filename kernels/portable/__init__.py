@@ -4,6 +4,8 @@ A program owns some units of some sequences for all steps, and exchanges h with 
 the other units through L2. Where those cannot all be resident, the same kernels run one step a launch.
 """
 
+import os
+
 import torch
 import triton
 
@@ -12,6 +14,9 @@ from prescient_fast.kernels.portable.exchange import FLAG_STRIDE
 from prescient_fast.kernels.portable.forward import forward_kernel
 from prescient_fast.kernels.tiles import PortableTile
 from prescient_fast.kernels.timeline import Backward, Forward, Timeline
+
+# From NumPy 2.4 on, Triton 3.6's interpreter cannot loop up to an ordinary integer argument.
+_loop_bound = triton.language.constexpr if os.environ.get("TRITON_INTERPRET") == "1" else int
 
 
 def launch(tensors: Forward | Backward, timeline: Timeline, sequences: range, tile: PortableTile) -> None:
@@ -30,4 +35,5 @@ def launch(tensors: Forward | Backward, timeline: Timeline, sequences: range, ti
     span = 1 if tile.stepwise else rounds
     options = {"num_warps": tile.warps, "num_stages": tile.stages, "launch_cooperative_grid": tile.waits}
     for begin in range(0, rounds, span):
-        kernel[grid](*tensors, *scratch, *timeline, sequences.start, begin, begin + span, tile, **options)
+        bounds = _loop_bound(begin), _loop_bound(begin + span)
+        kernel[grid](*tensors, *scratch, *timeline, sequences.start, *bounds, tile, **options)
