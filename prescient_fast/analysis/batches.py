@@ -89,10 +89,8 @@ def batches(
     if max_lines < 1:
         raise UserError(f"the batch size must be 1 or more, not {max_lines}")
     tokenizer, batch, sentence = vocabulary.tokenizer, Batch(continues=False), 0
-    as_is, as_prose = (
-        _splitter(replace(tokenizer, mode="spaces"), vocabulary),
-        _splitter(tokenizer, vocabulary),
-    )
+    as_is = _splitter(replace(tokenizer, mode="spaces"), vocabulary)
+    as_prose = _splitter(tokenizer, vocabulary)
     for sentence, line in enumerate(lines if continuous else filter(str.strip, lines), 1):
         pieces_of = as_is if tokenizer.takes_as_is(line[:TELLING_CHARACTERS]) else as_prose
         token = word = 1
@@ -118,9 +116,11 @@ def _words(line: str, characters: int) -> Iterator[list[str]]:
 
 
 def _splitter(tokenizer: Tokenizer, vocabulary: Vocabulary) -> Callable[[str], Pieces]:
-    @lru_cache(REMEMBERED_WORDS)
     def pieces_of(word: str) -> Pieces:
         texts, typed = zip(*tokenizer.tokens(word, vocabulary.ids), strict=True)
         return list(zip(vocabulary.encode(texts), typed, strict=True))
 
-    return pieces_of
+    remembered = lru_cache(REMEMBERED_WORDS)(pieces_of)
+    return lambda word: (
+        remembered(word) if len(word) < 32 else pieces_of(word)
+    )  # longer ones seldom come again

@@ -50,7 +50,7 @@ class Reader:
         rows = {name: new_rows(width) for name, width in self.widths.items()}
         order = np.argsort(-lengths, kind="stable")  # so that the unfinished sequences are always the first
         first, last = np.argsort(order)[[0, -1]].tolist()
-        tokens, *parts = map(self._on_device, (ids, (lengths.cumsum() - lengths)[order], lengths[order]))
+        tokens, *parts = map(self.on_device, (ids, (lengths.cumsum() - lengths)[order], lengths[order]))
         state = [(h.repeat(len(lengths), 1), c.repeat(len(lengths), 1)) for h, c in self.start]
         if continues:
             for (h, c), end in zip(state, self.end, strict=True):
@@ -76,7 +76,7 @@ class Reader:
             after.append(end)
         return after
 
-    def _on_device(self, array: np.ndarray) -> Tensor:
+    def on_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
 

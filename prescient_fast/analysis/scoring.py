@@ -76,9 +76,7 @@ class Scorer:
             positions[: lengths[0]] += self.last_position + 1
         before = np.where(positions == 0, model.vocabulary.eos, np.append(self.last_id, ids[:-1]))
         self.last_id, self.last_position = ids[-1], positions[-1]
-        targets, position = torch.from_numpy(np.stack([ids, positions])).to(
-            self.reader.device, non_blocking=True
-        )
+        targets, position = self.reader.on_device(ids), self.reader.on_device(positions)
         with inference(model, self.half):
             features, vectors = _read_out(model, self.reader.read(before, lengths, batch.continues))
             rows = bits(features, model.output_weight, model.output_bias, targets, self.entropy)

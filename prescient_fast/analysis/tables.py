@@ -46,7 +46,7 @@ class TableWriter:
             self.write(self.separator.join(map(self._cell, columns)) + "\n")
             self.started = True
         formats, values = zip(*map(self._formatted, columns.values()), strict=True)
-        cells: list[object] = [None] * len(values) * len(values[0])
+        cells: list[object] = [None] * (len(values) * len(values[0]))
         for index, column in enumerate(values):
             cells[index :: len(values)] = column
         self.write(

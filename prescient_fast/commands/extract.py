@@ -29,6 +29,7 @@ def extract(
 ) -> None:
     """Save the states after each token as .npy files, with a table of the tokens."""
     chosen = None if layers is None else options.numbers(layers, "--layers")
+    options.forget_old_shapes()
 
     from prescient_fast.analysis.extraction import Selection, text_states
     from prescient_fast.analysis.running import open_model

@@ -1,5 +1,6 @@
-"""The arguments and options that the commands for a trained model share."""
+"""What the commands for a trained model share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,11 @@ Continuous = Annotated[bool, Option("--continuous", help="Carry the state on fro
 BatchSize = Annotated[int, Option(min=1, help="The most lines to read at once.")]
 Half = Annotated[bool, Option("--half", help="Compute in bf16: less exact, and meant for GPUs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+
+
+def forget_old_shapes() -> None:
+    """Lines give ever new shapes, and by default the CPU's LSTM keeps code for 1,024 of them: 300 MB."""
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
 
 
 def numbers(text: str, option: str) -> list[int]:

@@ -23,8 +23,7 @@ def predict(
     from prescient_fast.analysis.running import open_model
 
     def cell(guesses: list[prediction.Guess]) -> Text:
-        # A no-break space keeps each word on the line of its probability.
-        parts = (Text.assemble(printable(word), (f"\u00a0{100 * p:.1f}%", "dim")) for word, p in guesses)
+        parts = (Text.assemble(printable(word), (f"({p:.1%})", "dim")) for word, p in guesses)
         return Text("  ").join(parts)
 
     loaded = open_model(model, device)

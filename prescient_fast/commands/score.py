@@ -41,6 +41,7 @@ def score(
     units = _units(silence or [])
     if out and out.exists() and out.samefile(text):
         raise UserError(f"--out would overwrite {text}")
+    options.forget_old_shapes()
 
     import numpy as np
 

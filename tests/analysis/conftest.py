@@ -17,15 +17,19 @@ def model_folder(tmp_path_factory):
     return folder
 
 
+def call(arguments, capsys):
+    with pytest.raises(SystemExit) as exit:
+        cli.main(list(map(str, arguments)))
+    return exit.value.code, capsys.readouterr()
+
+
 @pytest.fixture
 def run(capsys):
     """Run a command that should succeed, and return what it printed."""
 
     def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            cli.main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert exit.value.code == 0, printed.err
+        status, printed = call(arguments, capsys)
+        assert status == 0, printed.err
         return printed
 
     return run
@@ -36,11 +40,8 @@ def refusal(capsys):
     """Run a command that should fail with one line, and return that line."""
 
     def refusal(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            cli.main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert exit.value.code != 0
-        assert (printed.out, printed.err.count("\n")) == ("", 1)
+        status, printed = call(arguments, capsys)
+        assert (status != 0, printed.out, printed.err.count("\n")) == (True, "", 1)
         return printed.err
 
     return refusal

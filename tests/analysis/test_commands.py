@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from prescient_fast.analysis import scoring
+from prescient_fast.cli import main
 
 CLEAN = 'item,sentence,note\n1,"The cat , well",a;b\n2,"dog "" = ran",\n'
 SAVED = {
@@ -149,8 +150,6 @@ def test_typed_text_stays_text_on_a_terminal(run, model_folder):
 
 
 def test_ctrl_c_is_quiet_and_leaves_no_file(monkeypatch, capsys, write, model_folder, tmp_path):
-    from prescient_fast.cli import main
-
     def interrupt(*_):
         raise KeyboardInterrupt
 

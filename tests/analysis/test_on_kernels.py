@@ -1,0 +1,35 @@
+"""The whole path with the kernels and the extension forced."""
+
+import numpy as np
+import pytest
+import torch
+
+from prescient_fast.analysis.extraction import extract
+from prescient_fast.analysis.scoring import score
+from prescient_fast.corpus.vocabulary import Vocabulary
+from prescient_fast.model.config import ModelConfig
+from prescient_fast.model.language_model import LanguageModel
+from tests.analysis.models import WORDS, ids_of, random_lines, stock_bits, stock_outputs, tiny_model
+
+
+def test_the_kernels_give_the_states_that_torch_does(kernel_device, monkeypatch):
+    model, lines = tiny_model().to(kernel_device), random_lines([2, 1])
+    options = {"layers": [1], "states": ("outputs", "cells", "gates")}
+    ours = extract(model, lines, **options)
+    monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
+    for name, array in extract(model, lines, **options).items():
+        np.testing.assert_allclose(ours[name], array, atol=2e-6, err_msg=name)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["auto", "triton"])
+def test_the_posters_model_keeps_the_promised_precision(monkeypatch, backend):
+    model = LanguageModel(ModelConfig(), Vocabulary([*WORDS, *map(str, range(3000))])).eval()
+    with torch.no_grad():
+        model.embedding.mul_(30)  # logits as spread out as a trained model's
+    lines = random_lines([30, 7, 100])
+    ids = ids_of(lines)
+    bits, states = stock_bits(model, ids)[0][range(len(ids)), ids], stock_outputs(model, ids)[1][1:]
+    monkeypatch.setenv("PRESCIENT_BACKEND", backend)
+    np.testing.assert_allclose(score(model.cuda(), lines, continuous=True)["surprisal"], bits, atol=0.002)
+    np.testing.assert_allclose(extract(model, lines, continuous=True, layers=[2])["h2"], states, atol=1e-5)
