@@ -6,13 +6,14 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from prescient_fast.corpus.text import read_lines
 from prescient_fast.errors import UserError
 from prescient_fast.study.settings import Settings
 
 PRESETS = Path(__file__).parent / "presets"
+FOR_ITS_OWN_TEXT = ("corpus.max_vocabulary", "threads")  # what a preset does not impose on other text
 KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -25,7 +26,7 @@ def load_settings(
         raise UserError(f"--preset must be one of {', '.join(presets)}, not {preset!r}")
     values, changes = _read(PRESETS / f"{preset}.toml"), (_read(file) if file else {}) | dict(options or {})
     if changes.get("corpus.data", values["corpus.data"]) != values["corpus.data"]:
-        values.pop("corpus.max_vocabulary", None)  # it suits the preset's own text only
+        values = {key: value for key, value in values.items() if key not in FOR_ITS_OWN_TEXT}
     values |= changes
     known = dict(flatten(dataclasses.asdict(Settings())))
     for key in sorted(values.keys() - known.keys()):
@@ -78,7 +79,7 @@ def _build(table: Any, values: Mapping[str, Any], prefix: str) -> Any:
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:  # `X | None`, and TOML cannot say None
+    if origin in (Union, UnionType):  # `X | None`, and TOML cannot say None
         return _convert(key, value, arguments[0])
     if origin is tuple:
         if not isinstance(value, list | tuple) or not value:

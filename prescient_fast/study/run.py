@@ -1,6 +1,7 @@
 """A run from start to end: check everything, claim the folder, study each seed, write the report."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
@@ -31,6 +32,7 @@ from prescient_fast.study.training.team import Team, join_team
 # A resumed run may differ in these. Hashes of the contents stand in for the paths.
 FREE_SETTINGS = (
     "seeds",
+    "threads",
     "checkpoint.seconds",
     "corpus.data",
     "corpus.future_data",
@@ -41,7 +43,7 @@ SEEN_BY_BASE = "The base model may have trained on this future text: if so, give
 
 
 def run_study(settings: Settings, out: Path) -> None:
-    with join_team(settings.device) as team:
+    with join_team(settings.device) as team, _using_threads(settings.threads):
         console = Console(
             markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not team.is_leader
         )
@@ -128,6 +130,16 @@ def _identity(settings: Settings, corpus: Corpus, team: Team) -> dict[str, Any]:
         with Path(str(settings.base), name).open("rb") as file:
             identity[f"base's {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     return identity
+
+
+@contextmanager
+def _using_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(count or before, os.cpu_count() or 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

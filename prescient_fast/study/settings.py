@@ -126,6 +126,7 @@ class Settings:
     seed: Seed = 0
     seeds: Count = 1
     device: str = "auto"
+    threads: Count | None = None  # on the CPU; PyTorch chooses unless it is given
     base: str | None = None  # a saved model, to study in place of a new one
     controls: bool = True
     corpus: CorpusSettings = field(default_factory=CorpusSettings)

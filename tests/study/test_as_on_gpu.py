@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.team import Team
 from tests.study.made_up import findings, train
 
 aten = torch.ops.aten
@@ -37,7 +37,7 @@ def test_no_step_waits_for_the_device_and_warming_up_leaves_no_trace(
 
 
 def test_every_stage_runs_under_bf16_autocast(data, finished, tmp_path, monkeypatch, no_report):
-    monkeypatch.setattr(Session, "half_precision", lambda _: torch.autocast("cpu", cache_enabled=False))
+    monkeypatch.setattr(Team, "half_precision", lambda _: torch.autocast("cpu", cache_enabled=False))
     assert train(data, tmp_path) == 0
     for table in ("future_words", "language_models"):
         half, full = ([row["test"] for row in findings(out)[table]] for out in (tmp_path, finished))

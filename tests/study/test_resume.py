@@ -64,8 +64,7 @@ def test_a_full_disk_loses_nothing(data, finished, tmp_path, monkeypatch, capsys
     assert_same_run(tmp_path, finished)
 
 
-def test_a_killed_process_resumes(data, finished, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
+def test_a_killed_process_resumes(data, finished, tmp_path):
     for how, stage in [(signal.SIGKILL, "base*"), (signal.SIGTERM, "probes*")]:
         command = [sys.executable, "-m", "prescient_fast.train", *arguments(data, tmp_path)]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:

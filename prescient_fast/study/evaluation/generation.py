@@ -32,7 +32,10 @@ def measure_generation(models: Mapping[str, LanguageModel], session: Session) ->
 
     rows = [row("text", "text", truths.tolist())]
     inputs = torch.from_numpy(np.insert(prompts, 0, vocabulary.eos, axis=1)).long()
-    with session.progress("generating", len(models) * len(DECODINGS)) as advance, session.half_precision():
+    with (
+        session.progress("generating", len(models) * len(DECODINGS)) as advance,
+        session.team.half_precision(),
+    ):
         for name, model in models.items():
             for decoding, sampling in DECODINGS.items():
                 words = sample(model, inputs, length, sampling, session.seed_for("generation"))

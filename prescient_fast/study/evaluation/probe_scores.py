@@ -33,7 +33,7 @@ def score_probes(probes: Probes, session: Session) -> ProbeScores:
     with session.progress("scoring probes", len(session.corpus.valid) + len(session.corpus.test)) as advance:
         for split in SPLITS:
             for positions, rows in read_stream(probes.sources, getattr(session.corpus, split), horizon):
-                with session.half_precision():
+                with session.team.half_precision():
                     words.add(split, positions, rows)
                     bags.add(split, positions, rows)
                 advance(len(positions))

@@ -12,11 +12,12 @@ from prescient_fast.errors import UserError
 from prescient_fast.model.stream import Carried, Columns
 from prescient_fast.ops.head import IGNORE
 from prescient_fast.ops.replay import replayable
-from prescient_fast.study.settings import Schedule
+from prescient_fast.study.settings import Recipe, Schedule
 from prescient_fast.study.training.batches import Batches
 from prescient_fast.study.training.optimiser import Member, Optimiser
 from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Saved, checkpoint_of
+from prescient_fast.study.training.team import Team
 
 CHECK_STEPS = 256  # of held-out text, read at a time
 
@@ -53,30 +54,36 @@ class History(TypedDict):
     held_out: list[float]
 
 
+class Step:
+    """One update. All that it reads and changes stays in place on the device, so it can be replayed."""
+
+    def __init__(self, experiment: Experiment, schedule: Schedule, recipe: Recipe, team: Team) -> None:
+        batch, steps = recipe.batch_size // team.size, recipe.sequence_length + experiment.horizon
+        self.team, self.experiment = team, team.sharing_gradients(experiment.train())
+        self.optimiser = Optimiser(experiment.members, schedule, team.device)
+        self.window = torch.zeros(steps, batch, dtype=torch.int64, device=team.device)
+        self.state = experiment.zero_state(batch)
+        self.sums = torch.zeros(2, len(experiment.members), device=team.device)  # losses, gradient norms
+
+    def __call__(self) -> None:
+        with self.team.half_precision():
+            losses = self.experiment(self.window, self.state)
+        losses.total.backward()
+        self.sums.add_(torch.stack([losses.measured, self.optimiser.step()]))
+        for name, value in losses.state.items():
+            self.state[name].copy_(value.detach())
+
+
 def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]:
     """Train, from a checkpoint if there is one, and leave each member at its best held-out loss."""
-    team, device, members = session.team, session.device, len(experiment.members)
-    batch, every = session.settings.recipe.batch_size // team.size, session.settings.checkpoint
+    team, every = session.team, session.settings.checkpoint
     checks = {math.ceil(plan.steps * (n + 1) / plan.schedule.checks) for n in range(plan.schedule.checks)}
-
-    optimiser = Optimiser(experiment.members, plan.schedule, device)
-    shared = team.sharing_gradients(experiment.train())
-    window = torch.zeros(plan.batches.length + experiment.horizon, batch, dtype=torch.int64, device=device)
-    state = experiment.zero_state(batch)
-    sums = torch.zeros(2, members, device=device)  # of losses and of gradient norms, since the last check
-
-    def take_step() -> None:
-        with session.half_precision():
-            losses = shared(window, state)
-        losses.total.backward()
-        sums.add_(torch.stack([losses.measured, optimiser.step()]))
-        for name, value in losses.state.items():
-            state[name].copy_(value.detach())
-
+    step = Step(experiment, plan.schedule, session.settings.recipe, team)
+    optimiser, sums = step.optimiser, step.sums
     tensors = optimiser.tensors() | {"sums": sums}
-    done, histories = _resume(plan, session, tensors, members)
+    done, histories = _resume(plan, session, tensors, len(experiment.members))
     # Capturing DistributedDataParallel takes a protocol of its own, so only a lone process is replayed.
-    step = replayable(take_step, list(tensors.values())) if team.size == 1 else take_step
+    take_step = replayable(step, list(tensors.values())) if team.size == 1 else step
     saved_at = time.monotonic()
 
     with session.progress(plan.name, plan.steps, done) as advance:
@@ -84,15 +91,15 @@ def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]
             # A leg starts from a seed and a zero state, so a checkpoint needs to hold neither.
             leg = range(done, min(done + every.steps, plan.steps))
             session.reseed("leg", done, team.rank)
-            for value in state.values():
+            for value in step.state.values():
                 value.zero_()
             tokens = plan.batches.windows(leg, experiment.horizon)[:, :, team.rank :: team.size]
-            windows, knobs = torch.from_numpy(tokens).to(device), optimiser.knob_table(leg, plan.steps)
+            windows, knobs = torch.from_numpy(tokens).to(team.device), optimiser.knob_table(leg, plan.steps)
 
             for next_window, next_knobs in zip(windows, knobs, strict=True):
-                window.copy_(next_window)
+                step.window.copy_(next_window)
                 optimiser.knobs.copy_(next_knobs)
-                step()
+                take_step()
                 advance(1)
                 done += 1
                 if done in checks:
@@ -122,7 +129,7 @@ def held_out_losses(experiment: Experiment, text: np.ndarray, session: Session) 
     state, totals = experiment.zero_state(columns.count), []
     experiment.eval()
     for _, window in columns.windows(CHECK_STEPS, experiment.horizon):
-        with session.half_precision():
+        with session.team.half_precision():
             _, measured, state = experiment(window, state)
         totals.append(measured * (window[1 : len(window) - experiment.horizon + 1] != IGNORE).sum())
     experiment.train()

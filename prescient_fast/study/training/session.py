@@ -48,11 +48,6 @@ class Session:
         recipe = self.settings.recipe
         return math.ceil(epochs * max(1, len(text) // (recipe.batch_size * recipe.sequence_length)))
 
-    def half_precision(self) -> torch.autocast:
-        """bf16 products on a GPU that has them. Casts are not cached, as a graph must redo them."""
-        enabled = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
-
     @contextmanager
     def progress(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """Show a bar, and yield the function that advances it."""

@@ -27,6 +27,11 @@ class Team:
         """The leader alone prints and writes."""
         return self.rank == 0
 
+    def half_precision(self) -> torch.autocast:
+        """bf16 products on a GPU that has them. Casts are not cached, as a graph must redo them."""
+        enabled = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
+
     def wait(self) -> None:
         if self.size > 1:
             dist.barrier()
