@@ -1,0 +1,95 @@
+"""The trainer: its step beside plain PyTorch's, and the time that it takes to reach a perplexity."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+from rich.console import Console
+
+from benchmarks.harness import BEST, DEVICE, ON_GPU, Contender
+from benchmarks.stock_training import stock_step
+from prescient_fast.corpus.dataset import load_corpus
+from prescient_fast.corpus.vocabulary import Vocabulary
+from prescient_fast.model.config import FutureConfig, ModelConfig
+from prescient_fast.model.language_model import LanguageModel
+from prescient_fast.study.configuration import load_settings
+from prescient_fast.study.evaluation.model_scores import predict_text
+from prescient_fast.study.experiments.base import initial_model, train_from_scratch
+from prescient_fast.study.experiments.heads import OwnOutput
+from prescient_fast.study.experiments.whole_model import WholeModel
+from prescient_fast.study.training.loop import Step
+from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.store import Store
+from prescient_fast.study.training.team import Team
+
+PRESET, WORDS = ("poster", 33278) if ON_GPU else ("demo", 800)
+WIKITEXT = os.environ.get("PRESCIENT_WIKITEXT", "wikitext-2")  # a folder of its splits, to spare the download
+
+CONTENDERS = [Contender("as called, fp32", ours) for ours in (True, False)]
+if ON_GPU:  # under autocast, cuDNN runs in fp16 whichever type is asked for
+    CONTENDERS += [
+        Contender("as called, autocast", True, "bf16"),
+        Contender("as called, autocast", False, "fp16"),
+        Contender(BEST, True, "bf16", graph=True),
+        Contender(BEST, False, "fp16", graph=True, padded=True, compiled=True),
+    ]
+
+
+class FullPrecision(Team):
+    def half_precision(self):
+        return nullcontext()
+
+
+def our_step(contender, settings, tokens, with_future):
+    futures = (FutureConfig("word", 1, 2, settings.probes.hidden_size),) * with_future
+    config = ModelConfig(settings.model.embedding_size, settings.model.hidden_sizes, futures=futures)
+    model = LanguageModel(config, Vocabulary(["<eos>", *map(str, range(WORDS - 1))])).to(DEVICE)
+    team = (FullPrecision if contender.precision == "fp32" else Team)(DEVICE)
+    step = Step(WholeModel(model, settings, 0.1 * with_future), settings.recipe, settings.recipe, team)
+    step.window.copy_(tokens[: len(step.window)])
+    step.optimiser.knobs.copy_(step.optimiser.knob_table(range(1), 1000)[0])
+    return step
+
+
+@pytest.mark.filterwarnings("ignore:RNN module weights")  # DropConnect makes cuDNN repack them on every call
+@pytest.mark.parametrize("contender", CONTENDERS, ids=str)
+@pytest.mark.parametrize("model", ["base", "A"])
+def test_training_step(measure, model, contender):
+    settings = load_settings(PRESET)
+    tokens = torch.randint(
+        WORDS, (settings.recipe.sequence_length + 2, settings.recipe.batch_size), device=DEVICE
+    )
+    if contender.ours:
+        step = our_step(contender, settings, tokens, model == "A")
+    else:
+        sizes = [settings.model.embedding_size, *settings.model.hidden_sizes]
+        step = stock_step(contender, sizes, WORDS, tokens, model == "A")
+    measure(f"{PRESET} preset, {model}", contender, step)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a CUDA device")
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize(("preset", "target"), [("poster", 71.73), ("best", 65.6)])
+def test_time_to_a_perplexity(measure, monkeypatch, tmp_path, preset, target, backend):
+    """The same recipe on our kernels and on torch's operations, so that the ratio is the kernels' alone."""
+    monkeypatch.setenv("PRESCIENT_BACKEND", backend)
+    # The base reads no future text. Naming some keeps a tenth of the training text from being held back.
+    (tmp_path / "unused.txt").write_text("the\n" * 100)
+    options = {"corpus.data": WIKITEXT, "corpus.future_data": str(tmp_path / "unused.txt")}
+    settings = load_settings(preset, options=options)
+    corpus = load_corpus(settings.corpus)
+    assert corpus.is_wikitext_2
+    # The harness calls twice before it times, to compile and to find the peak: a short run serves for those.
+    lengths, models = iter([0.1, 0.1, settings.recipe.epochs]), []
+
+    def work():
+        timed = replace(settings, recipe=replace(settings.recipe, epochs=next(lengths)))
+        session = Session(timed, corpus, Team(DEVICE), Store(tmp_path, writes=False), Console(quiet=True))
+        models.append(train_from_scratch("base", initial_model(session), session).model)
+
+    contender = Contender("our recipe on torch", backend == "auto", "bf16")
+    measure(f"{target} on validation, {preset} preset", contender, work, calls=1, rounds=1)
+    losses = predict_text(models[-1], {"base": OwnOutput(models[-1])}, corpus.valid)["base"].losses
+    assert losses.double().mean().exp() <= target
