@@ -61,7 +61,8 @@ def unless_forced(reason: str) -> str | None:
 
 def recording_a_graph() -> bool:
     """Whether a trace or an export is under way. Its graph must hold torch's own operations."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+    # In torch 2.11, `is_exporting()` is also true under `torch.compile`.
+    return torch.jit.is_tracing() or torch.compiler._is_exporting_flag
 
 
 def transform_obstacle(*tensors: Tensor | None) -> str | None:

@@ -24,7 +24,7 @@ def size_obstacle(rows: int, weight: Tensor) -> str | None:
     words, fewest = weight.shape[0], _FEWEST_LOGITS
     if weight.is_cpu:  # with no launches to pay for, what counts is the size of the operands
         fewest = min(fewest, 2**20 + 2 * (rows + words) * weight.shape[-1])
-    return unless_forced(f"under {fewest:,} logits do not repay fusing") if rows * words < fewest else None
+    return unless_forced("so few logits do not repay fusing") if rows * words < fewest else None
 
 
 def kernel_obstacle(x: Tensor, weight: Tensor) -> str | None:

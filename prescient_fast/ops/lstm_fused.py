@@ -35,9 +35,12 @@ def summed_bias(weights: LayerWeights) -> Tensor | None:
 
 def _results(hs: Tensor, c: Tensor, state: State, packing: Packing | None) -> tuple[Tensor, Tensor, Tensor]:
     batch, hidden = state[0].shape
-    y = hs[batch:, :hidden].contiguous().detach()  # autograd forbids changing a view of `hs` in place
-    h = y[packing.last] if packing else y[-batch:].clone()
-    return y, h.to(state[0].dtype), c[:, :hidden].to(state[1].dtype).contiguous().detach()
+    y = hs[batch:, :hidden].contiguous()
+    h = (y[packing.last] if packing else y[-batch:]).to(state[0].dtype, copy=True)
+    c = c[:, :hidden].to(state[1].dtype).contiguous()
+    # New tensor objects: autograd forbids changing a view in place, and `torch.compile` in 2.11 loses
+    # the gradient of a result that is also an intermediate.
+    return y.detach(), h.detach(), c.detach()
 
 
 class _Layer(torch.autograd.Function):

@@ -201,10 +201,11 @@ def test_mistakes_raise_what_torch_raises(change, error):
         linear_cross_entropy(**{"input": x, "linear_weight": weight, "target": target} | change)
 
 
-def test_torch_compile(device):
+def test_torch_compile(device, monkeypatch):
+    monkeypatch.setattr("prescient_fast.nn.cross_entropy._unfused", None)
     *leaves, target = case(device)
     x, weight, bias = (leaf.requires_grad_() for leaf in leaves)
-    compiled = torch.compile(linear_cross_entropy, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(linear_cross_entropy, fullgraph=True, dynamic=True, backend="aot_eager")
     for reduction in ("mean", "none"):
         assert_same(
             *(f(x, weight, target, linear_bias=bias, reduction=reduction) for f in (compiled, stock)), leaves

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -172,11 +173,22 @@ def test_distributed_data_parallel(pair):
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_torch_compile(pair, whole):
+    from prescient_fast.kernels import recurrence
+
     stock, ours, x = pair
+
+    def everything(module):
+        y, state = module(x)
+        return torch.cat([y, *state]).tanh()
+
     with torch._dynamo.config.patch(allow_rnn=whole):
-        compiled = torch.compile(lambda x: ours(x)[0].tanh(), fullgraph=whole, backend="aot_eager")
-        assert_same(stock, ours, lambda m: compiled(x) if m is ours else m(x)[0].tanh())
+        compiled = torch.compile(everything, fullgraph=whole, backend="aot_eager")
+        with mock.patch.object(recurrence, "run_recurrence", wraps=recurrence.run_recurrence) as launches:
+            assert_same(
+                stock, ours, lambda module: compiled(module) if module is ours else everything(module)
+            )
     torch.compiler.reset()
+    assert launches.call_count == 2
 
 
 @pytest.mark.parametrize("hidden", [9, 32])
