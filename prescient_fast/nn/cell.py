@@ -13,6 +13,7 @@ from prescient_fast.nn.routing import (
     call_as_leaf,
     runs_on_kernels,
     stock_twin,
+    weight_shapes,
 )
 from prescient_fast.ops.backend import recording_a_graph, requested_backend, transform_obstacle
 from prescient_fast.ops.lstm import LayerWeights, Shape, kernel_obstacle
@@ -45,7 +46,8 @@ class LSTMCell(nn.LSTMCell):
         if not isinstance(input, Tensor) or input.dim() not in (1, 2) or input.shape[-1] != self.input_size:
             return MALFORMED
         weights = [weight for weight in self._weights() if weight is not None]
-        if not arguments_agree(input, hx, (*input.shape[:-1], self.hidden_size), weights):
+        shapes = weight_shapes(self.input_size, self.hidden_size, self.bias)
+        if not arguments_agree(input, hx, (*input.shape[:-1], self.hidden_size), weights, shapes):
             return MALFORMED
         shape, dtype = (
             Shape(1, len(input) if input.dim() == 2 else 1, self.hidden_size),

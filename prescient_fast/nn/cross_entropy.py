@@ -35,8 +35,8 @@ def linear_cross_entropy(
     ignore_index = IGNORE if ignore_index is None else ignore_index
     usual_settings = reduction in ("mean", "sum", "none") and 0 <= label_smoothing <= 1
     usual_weight = weight is None or (weight.shape == linear_weight.shape[:1] and not weight.requires_grad)
-    small = size_obstacle(target.numel(), linear_weight)
-    if small or not (usual_settings and usual_weight and can_fuse(input, linear_weight, linear_bias, target)):
+    usual = usual_settings and usual_weight and can_fuse(input, linear_weight, linear_bias, target)
+    if not usual or size_obstacle(target.numel(), linear_weight):
         return _unfused(input, linear_weight, linear_bias, target, ignore_index=ignore_index, **settings)
 
     x, dtype = input.reshape(-1, input.shape[-1]), at_least_fp32(input.dtype)
@@ -69,9 +69,14 @@ def linear_cross_entropy(
 
 def can_fuse(input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: Tensor) -> bool:
     """False for what only torch can do, and for mistakes, which torch then names."""
-    if recording_a_graph() or transform_obstacle(input, linear_weight, bias, target) or input.is_meta:
+    if recording_a_graph() or transform_obstacle(input, linear_weight, bias, target):
         return False
-    if input.numel() == 0 or linear_weight.numel() == 0 or linear_weight.dim() != 2:
+    if (
+        not (input.is_cpu or input.is_cuda)
+        or input.numel() == 0
+        or linear_weight.numel() == 0
+        or linear_weight.dim() != 2
+    ):
         return False
     floats = [input, linear_weight] if bias is None else [input, linear_weight, bias]
     return (

@@ -11,8 +11,8 @@ from prescient_fast.nn.cross_entropy import can_fuse, linear_cross_entropy
 from prescient_fast.nn.lstm import LSTM
 from prescient_fast.nn.routing import Route
 from prescient_fast.ops import head
-from prescient_fast.ops.lstm_passes import plan_for
-from prescient_fast.ops.precision import autocast_dtype, tf32_in_lstm
+from prescient_fast.ops.lstm_passes import plan_for, uses_tf32
+from prescient_fast.ops.precision import autocast_dtype
 
 
 def explain(module: Any, *inputs: Any) -> str:
@@ -38,7 +38,8 @@ def _explain_route(route: Route, x: Tensor) -> str:
 
     x = x.new_empty(0, dtype=route.dtype)
     tile, sequences = plan_for(x, route.shape.batch, route.shape.hidden)
-    how = f"{'TF32' if tf32_in_lstm(x) else route.dtype}, {tile.programs} programs to {tile.rows} sequences"
+    precision = "TF32" if uses_tf32(x, route.shape.batch, route.shape.hidden) else route.dtype
+    how = f"{precision}, tiles of {tile.hidden // tile.programs} units by {tile.rows} sequences"
     if route.shape.batch > sequences:
         how += f", {sequences} sequences a launch"
     if isinstance(tile, HopperTile):

@@ -15,8 +15,14 @@ from prescient_fast.nn.routing import (
     call_as_leaf,
     runs_on_kernels,
     stock_twin,
+    weight_shapes,
 )
-from prescient_fast.ops.backend import device_obstacle, recording_a_graph, transform_obstacle
+from prescient_fast.ops.backend import (
+    device_obstacle,
+    recording_a_graph,
+    requested_backend,
+    transform_obstacle,
+)
 from prescient_fast.ops.lstm import LayerWeights, Shape, State, kernel_obstacle
 from prescient_fast.ops.lstm_fused import fused_layer
 from prescient_fast.ops.packing import Packing
@@ -56,22 +62,32 @@ class LSTM(nn.LSTM):
             return Route(obstacle)
         if self.proj_size:
             return Route("no kernel has projections")
-        self._update_flat_weights()
         if packed:
-            steps, batch = len(input.batch_sizes), [int(input.batch_sizes[0])]
+            steps, batch = len(input.batch_sizes), int(input.batch_sizes[0])
         elif x.dim() == 2:
-            steps, batch = x.shape[0], []
+            steps, batch = x.shape[0], 1
         else:
-            steps, batch = x.shape[int(self.batch_first)], [x.shape[1 - self.batch_first]]
-        state_shape = (self.num_layers * (1 + self.bidirectional), *batch, self.hidden_size)
-        if x.shape[-1] != self.input_size or not arguments_agree(x, hx, state_shape, self._flat_weights):
-            return MALFORMED
-        if obstacle := transform_obstacle(x, *(hx or ()), *self._flat_weights):
+            steps, batch = x.shape[int(self.batch_first)], x.shape[1 - self.batch_first]
+        shape, dtype = Shape(steps, batch, self.hidden_size, packed), _compute_dtype(x)
+        obstacle = kernel_obstacle(x.device, dtype, shape)
+        if obstacle and requested_backend() != "triton":  # torch will check the arguments itself
             return Route(obstacle)
+
+        self._update_flat_weights()
+        batched = [batch] if packed or x.dim() == 3 else []
+        state_shape = (self.num_layers * (1 + self.bidirectional), *batched, self.hidden_size)
+        whole = x.shape[-1] == self.input_size and (not packed or int(input.batch_sizes.sum()) == len(x))
+        if not (whole and arguments_agree(x, hx, state_shape, self._flat_weights, self._weight_shapes())):
+            return MALFORMED
         if packed and x.is_cuda and torch.cuda.is_current_stream_capturing():
             return Route("a CUDA graph cannot capture the copy of a packed batch's lengths")
-        shape, dtype = Shape(steps, batch[0] if batch else 1, self.hidden_size, packed), _compute_dtype(x)
-        return Route(kernel_obstacle(x.device, dtype, shape), shape, dtype)
+        return Route(obstacle or transform_obstacle(x, *(hx or ()), *self._flat_weights), shape, dtype)
+
+    def _weight_shapes(self) -> list[tuple[int, ...]]:
+        directions = 1 + self.bidirectional
+        inputs = [self.input_size] * directions
+        inputs += [directions * self.hidden_size] * directions * (self.num_layers - 1)
+        return [shape for size in inputs for shape in weight_shapes(size, self.hidden_size, self.bias)]
 
     def _run_layers(self, x: Tensor, hx: Any, route: Route, packing: Packing | None) -> tuple[Tensor, State]:
         steps, batch, hidden, _ = route.shape

@@ -27,15 +27,25 @@ def runs_on_kernels(route: Route) -> bool:
     return route.obstacle not in (EXPORTED.obstacle, MALFORMED.obstacle) and use_kernel(route.obstacle)
 
 
-def arguments_agree(x: Tensor, state: Any, state_shape: tuple[int, ...], weights: list[Any]) -> bool:
-    """Whether the state has its shape, and all tensors one device and, after autocast, one dtype."""
-    if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
-        return False
-    dtype, tensors = autocast_dtype(x), [*(state or ()), *weights]
-    if not all(isinstance(t, Tensor) and t.device == x.device for t in tensors):
-        return False
-    same_dtype = all(t.dtype == x.dtype or autocast_dtype(t) == dtype for t in tensors)
-    return same_dtype and all(part.shape == state_shape for part in state or ())
+def weight_shapes(inputs: int, hidden: int, bias: bool) -> list[tuple[int, ...]]:
+    return [(4 * hidden, inputs), (4 * hidden, hidden), *[(4 * hidden,)] * (2 * bias)]
+
+
+def arguments_agree(
+    x: Tensor, state: Any, state_shape: tuple[int, ...], weights: list[Any], shapes: list[tuple[int, ...]]
+) -> bool:
+    """Whether the state and weights have their shapes, x's device and, after autocast, its dtype."""
+    if state is not None:
+        if not (isinstance(state, tuple | list) and len(state) == 2):
+            return False
+        weights, shapes = [*weights, *state], [*shapes, state_shape, state_shape]
+    dtype = autocast_dtype(x)
+    return len(weights) == len(shapes) and all(
+        isinstance(tensor, Tensor)
+        and (tensor.shape, tensor.device) == (shape, x.device)
+        and (tensor.dtype == x.dtype or autocast_dtype(tensor) == dtype)
+        for tensor, shape in zip(weights, shapes, strict=True)
+    )
 
 
 def call_as_leaf(module: nn.Module, input: torch.fx.Proxy, hx: Any) -> torch.fx.Proxy:

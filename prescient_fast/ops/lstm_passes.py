@@ -20,10 +20,16 @@ def padded_size(hidden: int) -> int:
     return 32 if hidden <= 32 else 64 if hidden <= 64 else aligned(hidden, 128)
 
 
+def uses_tf32(x: Tensor, batch: int, hidden: int) -> bool:
+    """Not for products so small that cuDNN may keep to fp32 itself: we would be the less accurate."""
+    return batch >= 8 and hidden > 128 and tf32_in_lstm(x)
+
+
 def plan_for(x: Tensor, batch: int, hidden: int) -> "Plan":
     from prescient_fast.kernels.tiles import describe, plan_recurrence
 
-    return plan_recurrence(batch, padded_size(hidden), x.itemsize, tf32_in_lstm(x), describe(x.device))
+    tf32 = uses_tf32(x, batch, hidden)
+    return plan_recurrence(batch, padded_size(hidden), x.itemsize, tf32, describe(x.device))
 
 
 def _fit_gates(matrix: Tensor, hidden: int, columns: int, dtype: torch.dtype) -> Tensor:
@@ -47,7 +53,7 @@ def _lstm_forward(
     (rows, inputs), (batch, hidden) = x.shape, h.shape
     width, inputs = padded_size(hidden), aligned(inputs)
     w_input = _fit_gates(w_input, width, inputs, x.dtype)
-    gates = product(fit(x, (rows, inputs), x.dtype), w_input.T, x.dtype, tf32_in_lstm(x))
+    gates = product(fit(x, (rows, inputs), x.dtype), w_input.T, x.dtype, uses_tf32(x, batch, hidden))
     if width > hidden:  # an infinite input would leave NaN here, and from here in every unit
         gates.view(rows, 4, width)[:, :, hidden:].zero_()
     bias = x.new_zeros(4, hidden, dtype=torch.float32) if bias is None else bias.reshape(4, hidden)
@@ -83,7 +89,8 @@ def _lstm_backward(
     from prescient_fast.kernels.recurrence import Backward, Timeline, run_recurrence
 
     (gates, hs, cs), (dy, *d_last) = saved, upstream
-    (rows, inputs), (batch, hidden), width, tf32 = x.shape, d_last[0].shape, hs.shape[1], tf32_in_lstm(x)
+    (rows, inputs), (batch, hidden), width = x.shape, d_last[0].shape, hs.shape[1]
+    tf32 = uses_tf32(x, batch, hidden)
     dh, dc = (fit(gradient, (batch, width), torch.float32, copy=True) for gradient in d_last)
     transposed = fit(w_recurrent.T.unflatten(1, (4, hidden)), (width, 4, width), x.dtype)
     d_gates = torch.empty_like(gates)

@@ -248,6 +248,7 @@ def test_a_reverted_model_can_be_quantised():
         lambda x, h, c: (x, (h, c[:, :2])),
         lambda x, h, c: (x, (h.double(), c.double())),
         lambda x, h, c: (x, h),
+        lambda x, h, c: (nn.utils.rnn.PackedSequence(x[0], torch.tensor([3, 3])), None),
     ],
 )
 def test_mistakes_raise_what_torch_raises(kernel_device, spoil):
@@ -273,6 +274,12 @@ def test_what_no_kernel_takes_goes_to_torch_unless_kernels_are_forced(
         lstm(x)
     monkeypatch.delenv("PRESCIENT_BACKEND")
     assert torch.equal(lstm(x)[0], nn.LSTM.forward(lstm, x)[0])
+
+
+def test_a_weight_of_the_wrong_shape_is_left_to_torch(pair):
+    _, ours, x = pair
+    ours.weight_hh_l0 = nn.Parameter(ours.weight_hh_l0[:, :8].clone())
+    assert explain(ours, x) == "torch: the arguments do not fit the module"
 
 
 def test_torch_func_goes_to_torch(pair, monkeypatch):
