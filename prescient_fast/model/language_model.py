@@ -19,6 +19,8 @@ from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
+FEW_WORDS = 1024  # for so few, CUDA's embedding sums its gradient in an order that differs from run to run
+
 
 class Reading(NamedTuple):
     """What the model makes of some tokens. Tensors are (steps, batch, width)."""
@@ -79,7 +81,8 @@ class LanguageModel(nn.Module):
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The first layer's input, in the dtype that the layers compute in."""
-        x = F.embedding(tokens, self.embedding)
+        by_index = tokens.is_cuda and len(self.embedding) < FEW_WORDS
+        x = self.embedding[tokens] if by_index else F.embedding(tokens, self.embedding)
         if self.training and self.dropouts.word:
             x = x * F.dropout(x.new_ones(len(self.embedding), 1), self.dropouts.word)[tokens]
         x = self._drop_per_sequence(x, self.dropouts.input)
