@@ -1,6 +1,8 @@
 """Running the same GPU work again without its Python and launch costs."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -29,9 +31,21 @@ def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[
         for tensor in changed:
             tensor.detach().copy_(before.pop(0))
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
+        with _no_collecting(), torch.cuda.graph(graph, stream=side):
             step()
     return graph.replay
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """The collector might free an earlier graph, and that would invalidate the capture."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @cache
