@@ -43,7 +43,7 @@ class Sampling:
         weights = logits.softmax(1)
         if self.top_k is not None or self.top_p < 1:
             weights *= weights >= self._least_weight(weights)
-        mass = weights.cumsum_(1)
+        mass = _add_up(weights)
         return torch.searchsorted(mass, (1 - uniform[:, None]) * mass[:, -1:])[:, 0]
 
     def _least_weight(self, weights: Tensor) -> Tensor:
@@ -54,8 +54,13 @@ class Sampling:
             ranked = torch.from_numpy(np.sort(weights.numpy())).flip(1)
         else:
             ranked = weights.sort(descending=True).values
-        mass = ranked.cumsum(1)
+        mass = _add_up(ranked.clone())
         return ranked.gather(1, torch.searchsorted(mass, self.top_p * mass[:, -1:]))
+
+
+def _add_up(weights: Tensor) -> Tensor:
+    """Running sums, in place if it can. CUDA adds a lone row in a varying order, which fp32 would show."""
+    return (weights.double() if weights.is_cuda and len(weights) == 1 else weights).cumsum_(1)
 
 
 @torch.no_grad()

@@ -122,3 +122,9 @@ def test_predictions_are_the_likeliest_words_at_each_position(device, kind, dist
             best = (2 ** -bits[n][position]).topk(4)
             assert [guess.word for guess in guesses] == [WORDS[index] for index in best.indices]
             np.testing.assert_allclose([guess.probability for guess in guesses], best.values, atol=1e-5)
+
+
+def test_a_lone_row_draws_the_same_words_every_time(device):
+    logits, uniforms = torch.randn(1, 30_000, device=device), torch.rand(100, 1, device=device)
+    first, second = (torch.cat([Sampling(top_p=0.9).choose(logits, u) for u in uniforms]) for _ in range(2))
+    assert torch.equal(first, second) and len(first.unique()) > 90
