@@ -36,7 +36,7 @@ def _explain_route(route: Route, x: Tensor) -> str:
         return f"torch: {route.obstacle}"
     from prescient_fast.kernels.tiles import HopperTile, describe, hopper_obstacle
 
-    x = x.new_empty(0, dtype=route.dtype)
+    x = x.new_empty(route.shape.steps * route.shape.batch, 0, dtype=route.dtype)
     tile, sequences = plan_for(x, route.shape.batch, route.shape.hidden)
     precision = "TF32" if uses_tf32(x, route.shape.batch, route.shape.hidden) else route.dtype
     how = f"{precision}, tiles of {tile.hidden // tile.programs} units by {tile.rows} sequences"

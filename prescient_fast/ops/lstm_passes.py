@@ -21,8 +21,8 @@ def padded_size(hidden: int) -> int:
 
 
 def uses_tf32(x: Tensor, batch: int, hidden: int) -> bool:
-    """Not for products so small that cuDNN may keep to fp32 itself: we would be the less accurate."""
-    return batch >= 8 and hidden > 128 and tf32_in_lstm(x)
+    """Not where torch may keep to fp32: in its cell, and in cuDNN's small products."""
+    return len(x) > batch >= 8 and hidden > 128 and tf32_in_lstm(x)
 
 
 def plan_for(x: Tensor, batch: int, hidden: int) -> "Plan":

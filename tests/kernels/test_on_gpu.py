@@ -64,6 +64,10 @@ def test_forbidding_tf32_is_honoured_and_no_setting_is_left_changed(kernel_devic
     assert not torch.backends.cuda.matmul.allow_tf32
 
 
+def test_a_wide_cell_keeps_to_fp32_as_torchs_does(kernel_device):
+    assert_accurate(lstm_errors(nn.LSTMCell(256, 256, device="cuda"), torch.randn(16, 256, device="cuda")))
+
+
 @pytest.mark.parametrize("dtype", [FP16, BF16])
 def test_autocast_gives_cudnns_dtypes_and_accuracy(kernel_device, dtype):
     with torch.autocast("cuda", dtype):
@@ -75,6 +79,7 @@ def test_autocast_gives_cudnns_dtypes_and_accuracy(kernel_device, dtype):
 def test_long_memory_and_extreme_gradients(kernel_device, dtype, upstream):
     stock, x, state = lstm_case(500, 16, 64, 256, dtype, kernel_device)
     stock.bias_hh_l0.data[256:512] = 7
+    stock.weight_hh_l0.data *= 0.1  # or it is chaotic, and any two errors compare by luck
     assert_accurate(lstm_errors(stock, x, state, upstream))
 
 
