@@ -19,8 +19,8 @@ from prescient_fast.study.evaluation.model_scores import predict_text
 from prescient_fast.study.experiments.base import initial_model, train_from_scratch
 from prescient_fast.study.experiments.heads import OwnOutput
 from prescient_fast.study.experiments.whole_model import WholeModel
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.loop import Step
-from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Store
 from prescient_fast.study.training.team import Team
 
@@ -86,8 +86,8 @@ def test_time_to_a_perplexity(measure, monkeypatch, tmp_path, preset, target, ba
 
     def work():
         timed = replace(settings, recipe=replace(settings.recipe, epochs=next(lengths)))
-        session = Session(timed, corpus, Team(DEVICE), Store(tmp_path, writes=False), Console(quiet=True))
-        models.append(train_from_scratch("base", initial_model(session), session).model)
+        lab = Lab(timed, corpus, Team(DEVICE), Store(tmp_path, writes=False), Console(quiet=True))
+        models.append(train_from_scratch("base", initial_model(lab), lab).model)
 
     contender = Contender("our recipe on torch", backend == "auto", "bf16")
     measure(f"{target} on validation, {preset} preset", contender, work, calls=1, rounds=1)

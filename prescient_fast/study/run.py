@@ -25,7 +25,7 @@ from prescient_fast.study.seed import study_seed
 from prescient_fast.study.settings import Settings
 from prescient_fast.study.statistics import merge_runs
 from prescient_fast.study.training.folder import RunFolder
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.store import Store
 from prescient_fast.study.training.team import Team, join_team
 
@@ -61,7 +61,7 @@ def run_study(settings: Settings, out: Path) -> None:
             for seed in range(settings.seed, settings.seed + settings.seeds):
                 store = Store(folder.work(seed), writes=team.is_leader)
                 _finish_seed(
-                    base, folder, Session(replace(settings, seed=seed, seeds=1), corpus, team, store, console)
+                    base, folder, Lab(replace(settings, seed=seed, seeds=1), corpus, team, store, console)
                 )
             if team.is_leader:
                 results = merge_runs(folder.finished_runs())
@@ -70,17 +70,17 @@ def run_study(settings: Settings, out: Path) -> None:
                 console.print(f"Wrote {out / 'report.html'}, {out / 'results.json'} and {out / 'models'}.")
 
 
-def _finish_seed(base: LanguageModel | None, folder: RunFolder, session: Session) -> None:
-    seed = session.settings.seed
+def _finish_seed(base: LanguageModel | None, folder: RunFolder, lab: Lab) -> None:
+    seed = lab.settings.seed
     if folder.is_finished(seed):
-        session.console.print(f"Seed {seed} is already finished.")
+        lab.console.print(f"Seed {seed} is already finished.")
     else:
-        session.console.print(f"Seed {seed}, on {session.device}.")
-        if run := study_seed(base.to(session.device) if base else None, folder.models(seed), session):
+        lab.console.print(f"Seed {seed}, on {lab.device}.")
+        if run := study_seed(base.to(lab.device) if base else None, folder.models(seed), lab):
             folder.finish(run)
-    if session.team.is_leader:
+    if lab.team.is_leader:
         folder.clear_work(seed)
-    session.team.wait()
+    lab.team.wait()
 
 
 def _given_base(settings: Settings) -> tuple[LanguageModel | None, Settings]:

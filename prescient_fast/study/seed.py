@@ -20,39 +20,39 @@ from prescient_fast.study.experiments.base import initial_model, train_from_scra
 from prescient_fast.study.experiments.multitask import Contender, Table3
 from prescient_fast.study.experiments.probes import Probes, train_probes
 from prescient_fast.study.results import CorpusFacts, Curve, Run
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.store import Saved
 
 
-def study_seed(given_base: LanguageModel | None, models_folder: Path, session: Session) -> Run | None:
+def study_seed(given_base: LanguageModel | None, models_folder: Path, lab: Lab) -> Run | None:
     """All processes train. The leader then evaluates and saves, and alone gets the findings."""
     base, history = given_base, None
     if base is None:
-        base, history = train_from_scratch("base", initial_model(session), session)
-    probes = train_probes(base, session)
-    table = Table3(base, probes, session)
+        base, history = train_from_scratch("base", initial_model(lab), lab)
+    probes = train_probes(base, lab)
+    table = Table3(base, probes, lab)
     contenders = {"base": Contender(table.base_with_probes(), history=history)}
     contenders |= table.whole_models() | table.predictors()
-    session.team.wait()
-    if not session.team.is_leader:
+    lab.team.wait()
+    if not lab.team.is_leader:
         return None
 
     models = {name: contender.model for name, contender in contenders.items() if contender.model is not None}
 
     def model_scores() -> Saved:
-        rows, gains = score_models(base, contenders, session)
-        return Saved({"language_models": rows, "examples": find_examples(models, gains, session.corpus)})
+        rows, gains = score_models(base, contenders, lab)
+        return Saved({"language_models": rows, "examples": find_examples(models, gains, lab.corpus)})
 
-    once = session.store.once
+    once = lab.store.once
     run = {
-        "seed": session.settings.seed,
-        "settings": _without_none(asdict(session.settings)),
+        "seed": lab.settings.seed,
+        "settings": _without_none(asdict(lab.settings)),
         "versions": _versions(),
-        "device": _describe_device(session),
-        "corpus": _corpus_facts(session),
-        **once("probe scores", lambda: Saved(score_probes(probes, session))).facts,
+        "device": _describe_device(lab),
+        "corpus": _corpus_facts(lab),
+        **once("probe scores", lambda: Saved(score_probes(probes, lab))).facts,
         **once("model scores", model_scores).facts,
-        "generation": once("generation", lambda: Saved(measure_generation(models, session))).facts,
+        "generation": once("generation", lambda: Saved(measure_generation(models, lab))).facts,
         "curves": _curves(contenders, probes),
     }
     for name, model in models.items():
@@ -82,13 +82,13 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _describe_device(session: Session) -> str:
-    name = torch.cuda.get_device_name(session.device) if session.device.type == "cuda" else "CPU"
-    return name if session.team.size == 1 else f"{session.team.size} × {name}"
+def _describe_device(lab: Lab) -> str:
+    name = torch.cuda.get_device_name(lab.device) if lab.device.type == "cuda" else "CPU"
+    return name if lab.team.size == 1 else f"{lab.team.size} × {name}"
 
 
-def _corpus_facts(session: Session) -> CorpusFacts:
-    corpus = session.corpus
+def _corpus_facts(lab: Lab) -> CorpusFacts:
+    corpus = lab.corpus
     return CorpusFacts(
         name=corpus.name,
         is_wikitext_2=corpus.is_wikitext_2,

@@ -11,7 +11,7 @@ from rich.console import Console
 from prescient_fast.cli import main
 from prescient_fast.corpus.dataset import load_corpus
 from prescient_fast.study.configuration import load_settings
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.store import Store
 from prescient_fast.study.training.team import Team
 
@@ -62,10 +62,10 @@ def files_of(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def new_session(data, work, changes=None, device="cpu"):
+def new_lab(data, work, changes=None, device="cpu"):
     settings = load_settings("demo", TINY, {"corpus.data": str(data), **(changes or {})})
     team = Team(torch.device(device))
-    return Session(settings, load_corpus(settings.corpus), team, Store(work), Console(quiet=True))
+    return Lab(settings, load_corpus(settings.corpus), team, Store(work), Console(quiet=True))
 
 
 def stock_perplexity(model, text):

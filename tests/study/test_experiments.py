@@ -18,18 +18,16 @@ from prescient_fast.study.experiments.multitask import Table3
 from prescient_fast.study.experiments.probes import new_module, train_probes
 from prescient_fast.study.training.loop import Plan, held_out_losses, train
 from prescient_fast.study.training.optimiser import Member
-from tests.study.made_up import new_session
+from tests.study.made_up import new_lab
 
 SEARCH = {"tuning.rates": [0.001, 0.01], "tuning.mixes": [0, 0.5], "tuning.future_weights": [0.1, 1]}
 
 
 @pytest.fixture(scope="module")
 def table(data, tmp_path_factory):
-    session = new_session(
-        data, tmp_path_factory.mktemp("work"), SEARCH | {"tuning.predictor_rates": [0.01, 0.1]}
-    )
-    base = train_from_scratch("base", initial_model(session), session).model
-    return Table3(base, train_probes(base, session), session)
+    lab = new_lab(data, tmp_path_factory.mktemp("work"), SEARCH | {"tuning.predictor_rates": [0.01, 0.1]})
+    base = train_from_scratch("base", initial_model(lab), lab).model
+    return Table3(base, train_probes(base, lab), lab)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +42,7 @@ def test_the_default_model_has_the_papers_size():
 
 
 def test_changing_later_tokens_changes_no_prediction(table, contenders):
-    text, cut = np.array(table.session.corpus.valid), 300
+    text, cut = np.array(table.lab.corpus.valid), 300
     other = np.concatenate([text[:cut], text[cut:][::-1]])
 
     def vectors(sources, head, text):
@@ -73,7 +71,7 @@ def test_each_model_and_its_control_get_as_many_different_trials(contenders):
 
 def test_the_model_that_is_kept_is_its_best_trial(table, contenders):
     for name in ("fine-tuned", "A", "A-bag", "B", "B-bag", "B-random"):
-        model, text = contenders[name].model, table.session.corpus.valid
+        model, text = contenders[name].model, table.lab.corpus.valid
         features = model(torch.tensor([model.vocabulary.eos, *text[:-1]])[:, None]).features[:, 0]
         logits = features @ model.output_weight.T + model.output_bias
         loss = torch.nn.functional.cross_entropy(logits, torch.tensor(text).long())
@@ -87,32 +85,32 @@ def test_b_leaves_the_lstm_alone_and_trains_its_future_module(table, contenders)
 
 
 def test_with_a_vanishing_rate_every_b_is_the_base(table, tmp_path, data):
-    session = new_session(data, tmp_path, {"tuning.predictor_rates": [1e-20]})
-    heads = {name: found.head for name, found in replace(table, session=session).predictors().items()}
-    found = predict_text(table.base, heads | {"base": OwnOutput(table.base)}, session.corpus.test)
+    lab = new_lab(data, tmp_path, {"tuning.predictor_rates": [1e-20]})
+    heads = {name: found.head for name, found in replace(table, lab=lab).predictors().items()}
+    found = predict_text(table.base, heads | {"base": OwnOutput(table.base)}, lab.corpus.test)
     for name in heads:
         torch.testing.assert_close(found[name].losses, found["base"].losses)
 
 
 def test_fine_tuning_is_a_without_its_future_loss(table, tmp_path, data):
-    session = new_session(data, tmp_path, {"tuning.future_weights": [1e-20], "controls": False})
-    found = replace(table, session=session).whole_models()
+    lab = new_lab(data, tmp_path, {"tuning.future_weights": [1e-20], "controls": False})
+    found = replace(table, lab=lab).whole_models()
     torch.testing.assert_close(found["A"].model.embedding, found["fine-tuned"].model.embedding)
     assert not torch.equal(found["A"].model.embedding, table.base.embedding)
 
 
 def test_probes_side_by_side_learn_as_they_would_alone_and_each_stops_at_its_best(table, tmp_path, data):
     def trained(rate_factors):
-        session = new_session(data, tmp_path / str(rate_factors), {"probes.checks": 12})
+        lab = new_lab(data, tmp_path / str(rate_factors), {"probes.checks": 12})
         members = []
         for factor in rate_factors:
             torch.manual_seed(0)
             module = new_module(table.base, "word", torch.ones(12), table.base.output_bias, 8)
             members.append(Member(Probe("h1", "word", 1, module, dropout=0), factor))
         experiment = FrozenModel(sources_for([members[0].module], table.base), members)
-        corpus = session.corpus
-        plan = Plan("probes", session.batches(corpus.train[:5]), 24, session.settings.probes, corpus.valid)
-        return train(experiment, plan, session), held_out_losses(experiment, corpus.valid, session)
+        corpus = lab.corpus
+        plan = Plan("probes", lab.batches(corpus.train[:5]), 24, lab.settings.probes, corpus.valid)
+        return train(experiment, plan, lab), held_out_losses(experiment, corpus.valid, lab)
 
     (together, kept), ((alone,), _) = trained([1, 20]), trained([1])
     assert together[0]["held_out"] == pytest.approx(alone["held_out"], rel=1e-5)
@@ -134,5 +132,5 @@ def test_the_posters_contexts_are_found_in_order_within_their_lines(table):
     lines[3], lines[3216] = "It is closely related", "Storm , they were James Storm , Matt Morgan"
     tokens = " <eos> ".join([*lines, ""]).split()
     vocabulary = Vocabulary(sorted(set(tokens)))
-    corpus = replace(table.session.corpus, vocabulary=vocabulary, valid=np.array(vocabulary.encode(tokens)))
+    corpus = replace(table.lab.corpus, vocabulary=vocabulary, valid=np.array(vocabulary.encode(tokens)))
     assert [tokens[at] for at in poster_positions(corpus)] == ["related", "Storm", ",", "Matt", "Morgan"]

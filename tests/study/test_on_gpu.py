@@ -9,7 +9,7 @@ from tests.study.made_up import (
     NO_DROPOUT,
     files_of,
     findings,
-    new_session,
+    new_lab,
     stock_perplexity,
     train,
     write_corpus,
@@ -34,8 +34,8 @@ def eight_batches(tmp_path_factory):
 
 
 def first_steps(data, work, changes):
-    session = new_session(data, work, POSTER_SIZE | changes, "cuda")
-    return train_from_scratch("base", initial_model(session), session)
+    lab = new_lab(data, work, POSTER_SIZE | changes, "cuda")
+    return train_from_scratch("base", initial_model(lab), lab)
 
 
 def test_first_steps_give_the_same_losses_on_torchs_own_operations(eight_batches, tmp_path, monkeypatch):
@@ -58,7 +58,7 @@ def test_replayed_steps_are_the_eager_ones_dropout_included(eight_batches, tmp_p
 def test_a_whole_run_resumes_exactly_and_agrees_with_the_stock_lstm(data, tmp_path, monkeypatch, no_report):
     monkeypatch.setattr(reading, "SHORTEST_COLUMN", 100)
     assert train(data, tmp_path / "unbroken", "--device", "cuda") == 0
-    run, text = findings(tmp_path / "unbroken"), new_session(data, tmp_path).corpus.valid
+    run, text = findings(tmp_path / "unbroken"), new_lab(data, tmp_path).corpus.valid
     stock = stock_perplexity(load(tmp_path / "unbroken/models/base"), text)
     assert run["language_models"][0]["valid"] == pytest.approx(stock, rel=1e-3)
 

@@ -10,12 +10,12 @@ from prescient_fast.study.evaluation.rollouts import sampled_futures
 from prescient_fast.study.experiments.base import initial_model
 from prescient_fast.study.experiments.sources import DELAY, WEIGHTED, Context, Sources
 from prescient_fast.study.training.batches import Batches
-from tests.study.made_up import new_session
+from tests.study.made_up import new_lab
 
 
 @pytest.fixture
-def session(data, tmp_path):
-    return new_session(data, tmp_path, {"model.input_gain": 30})
+def lab(data, tmp_path):
+    return new_lab(data, tmp_path, {"model.input_gain": 30})
 
 
 def test_an_epoch_reads_each_token_once_and_columns_run_on():
@@ -37,10 +37,10 @@ def test_columns_are_exact_even_for_a_reader_that_never_forgets():
     assert starts["sum"][:, 0].tolist() == pytest.approx([0, 0.1, 0.2, 0.3, 0.4, 0.5])
 
 
-def test_a_stream_in_columns_gives_the_rows_of_one_long_reading(session, monkeypatch):
+def test_a_stream_in_columns_gives_the_rows_of_one_long_reading(lab, monkeypatch):
     monkeypatch.setattr(reading, "SHORTEST_COLUMN", 65)
     monkeypatch.setattr(reading, "ROWS", 200)
-    model, text = initial_model(session), session.corpus.valid[:-3]
+    model, text = initial_model(lab), lab.corpus.valid[:-3]
     weights = torch.rand(len(model.vocabulary))
     sources = Sources(model, ["h1", "h2", "c2", "h1-earlier", WEIGHTED], context=Context(weights, 3))
     chunks = list(read_stream(sources, text, horizon=2))
@@ -58,8 +58,8 @@ def test_a_stream_in_columns_gives_the_rows_of_one_long_reading(session, monkeyp
     assert targets.T.tolist() == [text.tolist(), [*text[1:], IGNORE]]
 
 
-def test_sampling_the_words_between_finds_the_exact_marginal(session):
-    model = initial_model(session)
+def test_sampling_the_words_between_finds_the_exact_marginal(lab):
+    model = initial_model(lab)
     model.embedding.mul_(20)  # so that the next word matters
     sources = Sources(model, ["h1", "c1", "h2", "c2"])
     window, words = torch.tensor([[3, 4], [5, 6], [7, 8], [9, 2]]), len(model.vocabulary)

@@ -10,7 +10,7 @@ from prescient_fast.model.config import ModelConfig
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import load, save
 from prescient_fast.study.results import CONTROLS, Run
-from tests.study.made_up import files_of, findings, new_session, stock_perplexity, train
+from tests.study.made_up import files_of, findings, new_lab, stock_perplexity, train
 
 
 def test_a_run_leaves_its_tables_its_report_and_its_models(finished):
@@ -32,7 +32,7 @@ def test_a_run_leaves_its_tables_its_report_and_its_models(finished):
 
 
 def test_reported_figures_are_those_of_the_saved_models(finished, data, tmp_path):
-    run, text = findings(finished), new_session(data, tmp_path).corpus.test
+    run, text = findings(finished), new_lab(data, tmp_path).corpus.test
     reported = {row["model"]: row for row in run["language_models"]}
     base = load(finished / "models/base")
     assert reported["base"]["test"] == pytest.approx(stock_perplexity(base, text), rel=1e-5)
@@ -81,9 +81,7 @@ def test_a_given_base_of_any_shape_is_studied_unchanged(finished, data, tmp_path
     save(given, tmp_path / "given")
     assert train(data, tmp_path / "out", "--base", tmp_path / "given") == 0
     reported = {row["model"]: row["valid"] for row in findings(tmp_path / "out")["language_models"]}
-    assert reported["base"] == pytest.approx(
-        stock_perplexity(given, new_session(data, tmp_path).corpus.valid)
-    )
+    assert reported["base"] == pytest.approx(stock_perplexity(given, new_lab(data, tmp_path).corpus.valid))
     assert reported["fine-tuned"] < reported["base"] and "A-scratch" not in reported
 
 

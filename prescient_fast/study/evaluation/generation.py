@@ -10,17 +10,17 @@ from prescient_fast.analysis.sampling import Sampling, sample
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.study.degeneration import measure
 from prescient_fast.study.results import GenerationRow
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 
 Decoding = Literal["greedy", "sampled", "text"]
 DECODINGS: dict[Decoding, Sampling] = {"greedy": Sampling(temperature=0), "sampled": Sampling()}
 SAMPLES_KEPT = 3
 
 
-def measure_generation(models: Mapping[str, LanguageModel], session: Session) -> list[GenerationRow]:
+def measure_generation(models: Mapping[str, LanguageModel], lab: Lab) -> list[GenerationRow]:
     """Every model gets the same prompts and the same random numbers."""
-    vocabulary, length = session.corpus.vocabulary, session.settings.evaluation.generated_length
-    prompts, truths = _prompts(session)
+    vocabulary, length = lab.corpus.vocabulary, lab.settings.evaluation.generated_length
+    prompts, truths = _prompts(lab)
 
     def row(model: str, decoding: Decoding, continuations: list[list[int]]) -> GenerationRow:
         pairs = zip(prompts[:SAMPLES_KEPT].tolist(), continuations, strict=False)
@@ -33,21 +33,21 @@ def measure_generation(models: Mapping[str, LanguageModel], session: Session) ->
     rows = [row("text", "text", truths.tolist())]
     inputs = torch.from_numpy(np.insert(prompts, 0, vocabulary.eos, axis=1)).long()
     with (
-        session.progress("generating", len(models) * len(DECODINGS)) as advance,
-        session.team.half_precision(),
+        lab.progress("generating", len(models) * len(DECODINGS)) as advance,
+        lab.team.half_precision(),
     ):
         for name, model in models.items():
             for decoding, sampling in DECODINGS.items():
-                words = sample(model, inputs, length, sampling, session.seed_for("generation"))
+                words = sample(model, inputs, length, sampling, lab.seed_for("generation"))
                 rows.append(row(name, decoding, words.tolist()))
                 advance(1)
     return rows
 
 
-def _prompts(session: Session) -> tuple[np.ndarray, np.ndarray]:
+def _prompts(lab: Lab) -> tuple[np.ndarray, np.ndarray]:
     """The openings of lines that go on after them, spread over the split, and what truly follows."""
-    text, settings = session.corpus.valid, session.settings.evaluation
-    ends = np.union1d(np.flatnonzero(text == session.corpus.vocabulary.eos), [len(text) - 1])
+    text, settings = lab.corpus.valid, lab.settings.evaluation
+    ends = np.union1d(np.flatnonzero(text == lab.corpus.vocabulary.eos), [len(text) - 1])
     starts = np.concatenate([[0], ends[:-1] + 1])
     longest = int((ends - starts).max())
     size = max(0, min(settings.prompt_length, longest - 1))  # shorter, in a text of short lines

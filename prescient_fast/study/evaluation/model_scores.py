@@ -13,7 +13,7 @@ from prescient_fast.study.evaluation.reading import ROWS, Tally, first_choices, 
 from prescient_fast.study.experiments.heads import Head, OwnOutput, sources_for
 from prescient_fast.study.experiments.multitask import Contender
 from prescient_fast.study.results import SPLITS, BySplit, LanguageModelRow, Split
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 
 
 class Predictions(NamedTuple):
@@ -40,7 +40,7 @@ def predict_text(model: LanguageModel, heads: Mapping[str, Head], text: np.ndarr
 
 
 def score_models(
-    base: LanguageModel, contenders: Mapping[str, Contender], session: Session
+    base: LanguageModel, contenders: Mapping[str, Contender], lab: Lab
 ) -> tuple[list[LanguageModelRow], Tensor]:
     """The rows, and for each validation token how much more log-probability B gives it than B-random."""
     on_base: dict[str, Head] = {name: c.head for name, c in contenders.items() if c.head is not None}
@@ -50,11 +50,11 @@ def score_models(
         for name, c in contenders.items()
         if c.model is not None and c.head is None and name != "base"
     ]
-    tally = Tally(len(contenders), session.corpus.articles)
+    tally = Tally(len(contenders), lab.corpus.articles)
     changed: dict[Split, list[float]] = {}
-    with session.progress("scoring models", len(SPLITS) * len(readings)) as advance:
+    with lab.progress("scoring models", len(SPLITS) * len(readings)) as advance:
         for split in SPLITS:
-            text = getattr(session.corpus, split)
+            text = getattr(lab.corpus, split)
             found: dict[str, Predictions] = {}
             for model, heads in readings:
                 found |= predict_text(model, heads, text)

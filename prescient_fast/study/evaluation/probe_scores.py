@@ -14,7 +14,7 @@ from prescient_fast.study.experiments.heads import Baseline, Probe
 from prescient_fast.study.experiments.probes import Probes
 from prescient_fast.study.experiments.sources import Rows
 from prescient_fast.study.results import SPLITS, FutureBagRow, FutureWordsRow, Split, WordClassRow
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 
 
 class ProbeScores(TypedDict):
@@ -25,29 +25,29 @@ class ProbeScores(TypedDict):
 
 
 @torch.no_grad()
-def score_probes(probes: Probes, session: Session) -> ProbeScores:
+def score_probes(probes: Probes, lab: Lab) -> ProbeScores:
     """States are read in fp32; on a GPU the probes themselves compute in bf16, as they were trained."""
-    words, bags = WordScores(probes, session), BagScores(probes, session)
+    words, bags = WordScores(probes, lab), BagScores(probes, lab)
     horizon = max(probe.horizon for probe in probes.trained)
-    session.reseed("sampled futures")
-    with session.progress("scoring probes", len(session.corpus.valid) + len(session.corpus.test)) as advance:
+    lab.reseed("sampled futures")
+    with lab.progress("scoring probes", len(lab.corpus.valid) + len(lab.corpus.test)) as advance:
         for split in SPLITS:
-            for positions, rows in read_stream(probes.sources, getattr(session.corpus, split), horizon):
-                with session.team.half_precision():
+            for positions, rows in read_stream(probes.sources, getattr(lab.corpus, split), horizon):
+                with lab.team.half_precision():
                     words.add(split, positions, rows)
                     bags.add(split, positions, rows)
                 advance(len(positions))
     return ProbeScores(
         future_words=words.rows(),
-        sampled_words=words.sampled_rows() if session.settings.controls else [],
+        sampled_words=words.sampled_rows() if lab.settings.controls else [],
         future_bags=bags.rows(),
         word_classes=words.accuracy.rows(),
     )
 
 
 class WordScores:
-    def __init__(self, probes: Probes, session: Session) -> None:
-        self.model, self.settings, self.corpus = probes.sources.model, session.settings, session.corpus
+    def __init__(self, probes: Probes, lab: Lab) -> None:
+        self.model, self.settings, self.corpus = probes.sources.model, lab.settings, lab.corpus
         self.heads = _heads(probes, "word")
         self.distances = list(self.settings.probes.distances)
         self.series = [(head.source, head.distance) for head in self.heads]
@@ -93,9 +93,9 @@ class WordScores:
 
 
 class BagScores:
-    def __init__(self, probes: Probes, session: Session) -> None:
+    def __init__(self, probes: Probes, lab: Lab) -> None:
         self.model, self.heads = probes.sources.model, _heads(probes, "bag")
-        self.raw, self.centred = (Tally(len(self.heads), session.corpus.articles) for _ in range(2))
+        self.raw, self.centred = (Tally(len(self.heads), lab.corpus.articles) for _ in range(2))
         self.axes = {head.distance: head.vector for head in probes.baselines if head.kind == "bag"}
         self.embeddings = {window: _without(axis, self.model.embedding) for window, axis in self.axes.items()}
 

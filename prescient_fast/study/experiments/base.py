@@ -10,8 +10,8 @@ from torch import Tensor
 from prescient_fast.model.config import ModelConfig
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.study.experiments.whole_model import WholeModel
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.loop import History, Plan, train
-from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Saved
 
 
@@ -21,38 +21,36 @@ class Trained(NamedTuple):
 
 
 @torch.no_grad()
-def initial_model(session: Session) -> LanguageModel:
+def initial_model(lab: Lab) -> LanguageModel:
     """The same weights every time for one seed. It starts as the unigram model."""
-    settings = session.settings.model
-    session.reseed("initial model")
+    settings = lab.settings.model
+    lab.reseed("initial model")
     config = ModelConfig(settings.embedding_size, settings.hidden_sizes, settings.tied)
-    model = LanguageModel(config, session.corpus.vocabulary)
+    model = LanguageModel(config, lab.corpus.vocabulary)
     for layer in model.layers:
         layer.get_parameter("weight_ih_l0").mul_(settings.input_gain)
         layer.get_parameter("bias_hh_l0").zero_()
-    model.output_bias.copy_(unigram_logits(session.corpus.counts))
-    return frozen(model.to(session.device))
+    model.output_bias.copy_(unigram_logits(lab.corpus.counts))
+    return frozen(model.to(lab.device))
 
 
-def train_from_scratch(
-    name: str, model: LanguageModel, session: Session, future_weight: float = 0.0
-) -> Trained:
-    recipe, corpus = session.settings.recipe, session.corpus
+def train_from_scratch(name: str, model: LanguageModel, lab: Lab, future_weight: float = 0.0) -> Trained:
+    recipe, corpus = lab.settings.recipe, lab.corpus
     plan = Plan(
         name,
-        session.batches(corpus.train),
-        session.steps_for(recipe.epochs, corpus.train),
+        lab.batches(corpus.train),
+        lab.steps_for(recipe.epochs, corpus.train),
         recipe,
         corpus.valid,
     )
 
     def compute() -> Saved:
-        (history,) = train(WholeModel(model, session.settings, future_weight), plan, session)
+        (history,) = train(WholeModel(model, lab.settings, future_weight), plan, lab)
         return Saved(history, model.state_dict())
 
-    history, weights = session.store.once(name, compute)
+    history, weights = lab.store.once(name, compute)
     model.load_state_dict(weights)
-    session.console.print(
+    lab.console.print(
         f"Trained {name}: validation perplexity about {perplexity(min(history['held_out'])):.1f}."
     )
     return Trained(frozen(model), history)

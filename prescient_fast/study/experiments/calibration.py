@@ -13,7 +13,7 @@ from prescient_fast.ops.precision import strict_fp32
 from prescient_fast.study.experiments.base import initial_model
 from prescient_fast.study.experiments.sources import PROJECTED, UNTRAINED, WEIGHTED, Context, Rows, Sources
 from prescient_fast.study.training.batches import Batches
-from prescient_fast.study.training.session import Session
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.store import Saved
 
 SAMPLE_TOKENS = 2**14
@@ -26,21 +26,21 @@ class Calibration(NamedTuple):
     constants: dict[int, Tensor]  # by window: the one vector with the best mean cosine
 
 
-def calibrate(base: LanguageModel, counts: np.ndarray, batches: Batches, session: Session) -> Calibration:
-    settings = session.settings
+def calibrate(base: LanguageModel, counts: np.ndarray, batches: Batches, lab: Lab) -> Calibration:
+    settings = lab.settings
     layers = [f"h{number}" for number in range(1, len(base.layers) + 1)]
     weights = torch.from_numpy(ARORA_A / (ARORA_A + counts / counts.sum())).to(base.embedding)
     sources = Sources(base, [*layers, WEIGHTED], context=Context(weights, settings.probes.context))
     projected = [WEIGHTED]
     if settings.controls:
         controls = [*(f"c{h[1:]}" for h in layers), "embedding", *(h + UNTRAINED for h in layers)]
-        sources = replace(sources, names=[*sources.names, *controls], untrained=initial_model(session))
+        sources = replace(sources, names=[*sources.names, *controls], untrained=initial_model(lab))
         projected += [h + PROJECTED for h in layers]
 
     # Stored, because another machine's eigenvectors may differ in sign from those the probes have learnt.
-    saved = session.store.once("calibration", lambda: _fit(sources, projected, batches, session))
+    saved = lab.store.once("calibration", lambda: _fit(sources, projected, batches, lab))
     # Laid out alike whether fitted or read back, as a product's rounding depends on the layout.
-    fitted = {key: value.contiguous().to(session.device, copy=True) for key, value in saved.tensors.items()}
+    fitted = {key: value.contiguous().to(lab.device, copy=True) for key, value in saved.tensors.items()}
     names = list(dict.fromkeys([*sources.names, *projected]))
     return Calibration(
         replace(sources, names=names, projections={name: fitted[f"projection {name}"] for name in projected}),
@@ -49,14 +49,12 @@ def calibrate(base: LanguageModel, counts: np.ndarray, batches: Batches, session
     )
 
 
-def _fit(sources: Sources, projected: list[str], batches: Batches, session: Session) -> Saved:
-    model, windows, fitted = sources.model, session.settings.probes.windows, {}
-    length = max(1, SAMPLE_TOKENS // session.settings.recipe.batch_size)
+def _fit(sources: Sources, projected: list[str], batches: Batches, lab: Lab) -> Saved:
+    model, windows, fitted = sources.model, lab.settings.probes.windows, {}
+    length = max(1, SAMPLE_TOKENS // lab.settings.recipe.batch_size)
     tokens = torch.from_numpy(replace(batches, length=length).windows(range(1), max(windows))[0])
     with strict_fp32():
-        rows: Rows = sources.rows(
-            tokens.to(session.device), max(windows), sources.zero_state(tokens.shape[1])
-        )[0]
+        rows: Rows = sources.rows(tokens.to(lab.device), max(windows), sources.zero_state(tokens.shape[1]))[0]
     for name in projected:
         x = rows.sources[name.removesuffix(PROJECTED)]
         if name == WEIGHTED:

@@ -17,9 +17,9 @@ from prescient_fast.study.experiments.sources import EARLIER, last_layer
 from prescient_fast.study.experiments.tuning import Choice, Family, trial_of, tune
 from prescient_fast.study.experiments.whole_model import WholeModel
 from prescient_fast.study.results import Trial
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.loop import History
 from prescient_fast.study.training.optimiser import Member
-from prescient_fast.study.training.session import Session
 
 WITH_FUTURE_LOSS = ("A", "A-bag", "B", "B-bag")
 WHOLE_MODELS: dict[str, FutureKind] = {"fine-tuned": "word", "A": "word", "A-bag": "bag"}
@@ -45,19 +45,19 @@ class Contender(NamedTuple):
 class Table3:
     base: LanguageModel
     probes: Probes
-    session: Session
+    lab: Lab
 
     def base_with_probes(self) -> LanguageModel:
-        distances = sorted(self.session.settings.probes.distances)
+        distances = sorted(self.lab.settings.probes.distances)
         futures = [replace(self._future("word"), distance=n) for n in distances]
         return self.base.with_heads({future: self._probe(future).module for future in futures})
 
     def whole_models(self) -> dict[str, Contender]:
-        settings = self.session.settings
+        settings = self.lab.settings
         schedule = replace(settings.recipe, checks=settings.tuning.checks)
         names, rates = list(WHOLE_MODELS), settings.tuning.rates
         family = Family(names, WITH_FUTURE_LOSS, rates, schedule, self._whole, side_by_side=False)
-        tuned, found = tune(family, self.session), {}
+        tuned, found = tune(family, self.lab), {}
         for name, best in tuned.items():
             model = cast(LanguageModel, best.rebuild(family))
             model = model if name in WITH_FUTURE_LOSS else model.with_heads({})
@@ -67,13 +67,13 @@ class Table3:
         return found
 
     def predictors(self) -> dict[str, Contender]:
-        settings = self.session.settings
+        settings = self.lab.settings
         names = [*PREDICTORS, *(CONTROL_PREDICTORS if settings.controls else ())]
         schedule = replace(settings.probes, checks=settings.tuning.checks)
         rates = settings.tuning.predictor_rates
         family = Family(names, WITH_FUTURE_LOSS, rates, schedule, self._heads, side_by_side=True)
         found = {}
-        for name, best in tune(family, self.session).items():
+        for name, best in tune(family, self.lab).items():
             head, model = cast(PredictorHead, best.rebuild(family)), None
             if name in PREDICTORS:
                 futures = {self._future(head.probe.kind): head.probe.module} if head.probe else {}
@@ -82,7 +82,7 @@ class Table3:
         return found
 
     def _future(self, kind: FutureKind) -> FutureConfig:
-        settings = self.session.settings
+        settings = self.lab.settings
         layer = min(settings.tuning.layer, len(self.base.layers))
         return FutureConfig(
             kind, 1 if kind == "word" else settings.tuning.window, layer, settings.probes.hidden_size
@@ -92,38 +92,38 @@ class Table3:
         return self.probes.find(f"h{future.layer}", future.kind, future.distance)
 
     def _whole(self, choices: Sequence[Choice]) -> WholeModel:
-        (choice,), settings = choices, self.session.settings
+        (choice,), settings = choices, self.lab.settings
         future = self._future(WHOLE_MODELS[choice.model])
         model = self.base.with_heads({future: self._probe(future).module})
         return WholeModel(model, settings, choice.future_weight, choice.rate / settings.recipe.rate)
 
     def _from_scratch(self, future_weight: float) -> Contender:
         """The base's own initial weights and batches, with a new +1 module."""
-        model, future = initial_model(self.session), self._future("word")
+        model, future = initial_model(self.lab), self._future("word")
         scale = self._probe(future).module.scale  # only its typical size is borrowed
         scale = torch.full_like(scale, scale.median().item())
         module = new_module(model, "word", scale, model.output_bias, future.hidden_size)
         model, history = train_from_scratch(
-            "A-scratch", model.with_heads({future: module}), self.session, future_weight
+            "A-scratch", model.with_heads({future: module}), self.lab, future_weight
         )
-        choice = Choice("A-scratch", self.session.settings.recipe.rate, 0.0, future_weight)
+        choice = Choice("A-scratch", self.lab.settings.recipe.rate, 0.0, future_weight)
         return Contender(model, None, history, [trial_of(choice, history)])
 
     def _heads(self, choices: Sequence[Choice]) -> FrozenModel:
         heads = [self._head(choice) for choice in choices]
-        factors = (choice.rate / self.session.settings.probes.rate for choice in choices)
+        factors = (choice.rate / self.lab.settings.probes.rate for choice in choices)
         return FrozenModel(sources_for(heads, self.base), list(map(Member, heads, factors)))
 
     def _head(self, choice: Choice) -> PredictorHead:
-        feed, settings = (PREDICTORS | CONTROL_PREDICTORS)[choice.model], self.session.settings
+        feed, settings = (PREDICTORS | CONTROL_PREDICTORS)[choice.model], self.lab.settings
         future = self._future("bag" if feed == "bag" else "word")
-        self.session.reseed("predictor")  # all start from the same weights
+        self.lab.reseed("predictor")  # all start from the same weights
         config = PredictorConfig(feed if feed == "noise" or feed == "zeros" else "future", future.hidden_size)
         predictor = Predictor(self.base.config.hidden_sizes[-1], self.base.vector_size(future.kind), config)
         weight = choice.future_weight
         probe = self._feeding_probe(feed, future, weight > 0) if config.feed == "future" else None
         head = PredictorHead(last_layer(self.base), predictor, probe, weight, settings.dropout.future)
-        return head.to(self.session.device)
+        return head.to(self.lab.device)
 
     def _feeding_probe(self, feed: Feed, future: FutureConfig, has_loss: bool) -> Probe:
         trained = self._probe(future)

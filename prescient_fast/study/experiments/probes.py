@@ -13,9 +13,9 @@ from prescient_fast.study.experiments.base import unigram_logits
 from prescient_fast.study.experiments.calibration import calibrate
 from prescient_fast.study.experiments.heads import Baseline, FrozenModel, Probe
 from prescient_fast.study.experiments.sources import Sources
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.loop import History, Plan, train
 from prescient_fast.study.training.optimiser import Member
-from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Saved
 
 STOPPING_SHARE = 3  # a third of the future text is kept from the probes, to stop them early,
@@ -32,30 +32,30 @@ class Probes(NamedTuple):
         return next(p for p in self.trained if (p.source, p.kind, p.distance) == (source, kind, distance))
 
 
-def train_probes(base: LanguageModel, session: Session) -> Probes:
-    settings, corpus = session.settings.probes, session.corpus
+def train_probes(base: LanguageModel, lab: Lab) -> Probes:
+    settings, corpus = lab.settings.probes, lab.corpus
     future, stopping = np.split(corpus.future, [-min(len(corpus.future) // STOPPING_SHARE, STOPPING_TOKENS)])
-    batches = session.batches(future, len(corpus.train) / (len(future) + len(corpus.train)))
+    batches = lab.batches(future, len(corpus.train) / (len(future) + len(corpus.train)))
     counts = corpus.counts + torch.from_numpy(future).bincount(minlength=len(corpus.counts)).numpy()
-    unigram = unigram_logits(counts).to(session.device)
-    sources, scales, constants = calibrate(base, counts, batches, session)
+    unigram = unigram_logits(counts).to(lab.device)
+    sources, scales, constants = calibrate(base, counts, batches, lab)
 
     tasks: list[tuple[FutureKind, int]] = [("word", n) for n in settings.distances]
     tasks += [("bag", window) for window in settings.windows]
     probes = []
     for source in sources.names:
         for kind, distance in tasks:
-            session.reseed("probe", source, kind, distance)
+            lab.reseed("probe", source, kind, distance)
             module = new_module(base, kind, scales[source], unigram, settings.hidden_size)
-            probes.append(Probe(source, kind, distance, module, session.settings.dropout.future))
+            probes.append(Probe(source, kind, distance, module, lab.settings.dropout.future))
 
     experiment = FrozenModel(sources, [Member(probe) for probe in probes])
     plan = Plan("probes", batches, settings.steps, settings, stopping)
-    histories, weights = session.store.once(
-        plan.name, lambda: Saved(train(experiment, plan, session), experiment.state_dict())
+    histories, weights = lab.store.once(
+        plan.name, lambda: Saved(train(experiment, plan, lab), experiment.state_dict())
     )
     experiment.requires_grad_(False).eval().load_state_dict(weights)
-    session.console.print(f"Trained {len(probes)} probes.")
+    lab.console.print(f"Trained {len(probes)} probes.")
 
     nothing = torch.zeros_like(base.output_weight[0])
     baselines = [Baseline("unigram", "word", n, nothing, unigram) for n in settings.distances]

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from prescient_fast.study.experiments.base import perplexity
 from prescient_fast.study.results import Trial
 from prescient_fast.study.settings import Schedule, TuningSettings
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.loop import Experiment, History, Plan, train
-from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Saved
 
 ROUNDS = ("rate", "mix", "future weight")
@@ -54,8 +54,8 @@ class Tuned:
         return module.requires_grad_(False).eval()
 
 
-def tune(family: Family, session: Session) -> dict[str, Tuned]:
-    settings, text = session.settings.tuning, session.corpus.future
+def tune(family: Family, lab: Lab) -> dict[str, Tuned]:
+    settings, text = lab.settings.tuning, lab.corpus.future
     tuned = {}
     for model in family.models:
         weight = settings.future_weights[0] if model in family.with_future_loss else 0.0
@@ -65,13 +65,13 @@ def tune(family: Family, session: Session) -> dict[str, Tuned]:
         choices = [c for best in tuned.values() for c in _vary(setting, best.choice, family.rates, settings)]
         for number, group in enumerate(_groups(choices, family.side_by_side), 1):
             name = f"{'B' if family.side_by_side else group[0].model} {setting} {number}"
-            batches, steps = session.batches(text, group[0].mix), session.steps_for(settings.epochs, text)
-            plan = Plan(name, batches, steps, family.schedule, session.corpus.valid)
-            histories, weights = session.store.once(name, partial(_try, family, group, tuned, plan, session))
+            batches, steps = lab.batches(text, group[0].mix), lab.steps_for(settings.epochs, text)
+            plan = Plan(name, batches, steps, family.schedule, lab.corpus.valid)
+            histories, weights = lab.store.once(name, partial(_try, family, group, tuned, plan, lab))
             for member, (choice, history) in enumerate(zip(group, histories, strict=True)):
                 _record(tuned[choice.model], choice, history, _weights_of(member, weights))
     for model, best in tuned.items():
-        session.console.print(f"Tuned {model}: validation perplexity about {perplexity(best.loss()):.1f}.")
+        lab.console.print(f"Tuned {model}: validation perplexity about {perplexity(best.loss()):.1f}.")
     return tuned
 
 
@@ -99,10 +99,10 @@ def _groups(choices: list[Choice], side_by_side: bool) -> list[list[Choice]]:
     return [[c for c in choices if c.mix == mix] for mix in sorted({choice.mix for choice in choices})]
 
 
-def _try(family: Family, group: list[Choice], tuned: dict[str, Tuned], plan: Plan, session: Session) -> Saved:
+def _try(family: Family, group: list[Choice], tuned: dict[str, Tuned], plan: Plan, lab: Lab) -> Saved:
     """Train a group, and keep the weights only of members that beat their model's earlier trials."""
     experiment = family.build(group)
-    histories = train(experiment, plan, session)
+    histories = train(experiment, plan, lab)
     weights = {
         f"{member}/{key}": value
         for member, (choice, history) in enumerate(zip(group, histories, strict=True))

@@ -14,8 +14,8 @@ from prescient_fast.ops.head import IGNORE
 from prescient_fast.ops.replay import replayable
 from prescient_fast.study.settings import Recipe, Schedule
 from prescient_fast.study.training.batches import Batches
+from prescient_fast.study.training.lab import Lab
 from prescient_fast.study.training.optimiser import Member, Optimiser
-from prescient_fast.study.training.session import Session
 from prescient_fast.study.training.store import Saved, checkpoint_of
 from prescient_fast.study.training.team import Team
 
@@ -74,23 +74,23 @@ class Step:
             self.state[name].copy_(value.detach())
 
 
-def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]:
+def train(experiment: Experiment, plan: Plan, lab: Lab) -> list[History]:
     """Train, from a checkpoint if there is one, and leave each member at its best held-out loss."""
-    team, every = session.team, session.settings.checkpoint
+    team, every = lab.team, lab.settings.checkpoint
     checks = {math.ceil(plan.steps * (n + 1) / plan.schedule.checks) for n in range(plan.schedule.checks)}
-    step = Step(experiment, plan.schedule, session.settings.recipe, team)
+    step = Step(experiment, plan.schedule, lab.settings.recipe, team)
     optimiser, sums = step.optimiser, step.sums
     tensors = optimiser.tensors() | {"sums": sums}
-    done, histories = _resume(plan, session, tensors, len(experiment.members))
+    done, histories = _resume(plan, lab, tensors, len(experiment.members))
     # Capturing DistributedDataParallel takes a protocol of its own, so only a lone process is replayed.
     take_step = replayable(step, list(tensors.values())) if team.size == 1 else step
     saved_at = time.monotonic()
 
-    with session.progress(plan.name, plan.steps, done) as advance:
+    with lab.progress(plan.name, plan.steps, done) as advance:
         while done < plan.steps:
             # A leg starts from a seed and a zero state, so a checkpoint needs to hold neither.
             leg = range(done, min(done + every.steps, plan.steps))
-            session.reseed("leg", done, team.rank)
+            lab.reseed("leg", done, team.rank)
             for value in step.state.values():
                 value.zero_()
             tokens = plan.batches.windows(leg, experiment.horizon)[:, :, team.rank :: team.size]
@@ -104,7 +104,7 @@ def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]
                 done += 1
                 if done in checks:
                     with optimiser.averaged():
-                        held_out = team.mean(held_out_losses(experiment, plan.held_out, session))
+                        held_out = team.mean(held_out_losses(experiment, plan.held_out, lab))
                     _require_finite(torch.cat([team.mean(sums), held_out[None]]), plan, done)
                     for member in _record(histories, done, team.mean(sums[0]), held_out):
                         optimiser.keep_as_best(member)
@@ -112,7 +112,7 @@ def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]
 
             _require_finite(sums.copy_(team.mean(sums)), plan, done)
             if done < plan.steps and time.monotonic() - saved_at >= every.seconds:
-                session.store.write(checkpoint_of(plan.name), Saved([done, histories], tensors))
+                lab.store.write(checkpoint_of(plan.name), Saved([done, histories], tensors))
                 saved_at = time.monotonic()
 
     optimiser.restore_best()
@@ -121,31 +121,29 @@ def train(experiment: Experiment, plan: Plan, session: Session) -> list[History]
 
 
 @torch.no_grad()
-def held_out_losses(experiment: Experiment, text: np.ndarray, session: Session) -> Tensor:
+def held_out_losses(experiment: Experiment, text: np.ndarray, lab: Lab) -> Tensor:
     """Each member's mean loss by a quick reading, in columns that start from zeros: for choices only."""
-    text = text[: session.settings.evaluation.check_tokens]
-    count = min(session.settings.recipe.batch_size, max(1, len(text) // CHECK_STEPS))
-    columns = Columns(text, session.corpus.vocabulary.eos, count, session.device)
+    text = text[: lab.settings.evaluation.check_tokens]
+    count = min(lab.settings.recipe.batch_size, max(1, len(text) // CHECK_STEPS))
+    columns = Columns(text, lab.corpus.vocabulary.eos, count, lab.device)
     state, totals = experiment.zero_state(columns.count), []
     experiment.eval()
     for _, window in columns.windows(CHECK_STEPS, experiment.horizon):
-        with session.team.half_precision():
+        with lab.team.half_precision():
             _, measured, state = experiment(window, state)
         totals.append(measured * (window[1 : len(window) - experiment.horizon + 1] != IGNORE).sum())
     experiment.train()
     return torch.stack(totals).sum(0) / len(text)
 
 
-def _resume(
-    plan: Plan, session: Session, tensors: dict[str, Tensor], members: int
-) -> tuple[int, list[History]]:
-    saved = session.store.read(checkpoint_of(plan.name))
+def _resume(plan: Plan, lab: Lab, tensors: dict[str, Tensor], members: int) -> tuple[int, list[History]]:
+    saved = lab.store.read(checkpoint_of(plan.name))
     if saved is None:
         return 0, [History(steps=[], train=[], held_out=[]) for _ in range(members)]
     for name, tensor in tensors.items():
         tensor.copy_(saved.tensors[name])
     done, histories = saved.facts
-    session.console.print(f"Resuming {plan.name} from step {done:,} of {plan.steps:,}.")
+    lab.console.print(f"Resuming {plan.name} from step {done:,} of {plan.steps:,}.")
     return done, histories
 
 

@@ -19,7 +19,7 @@ from prescient_fast.study.training.team import Team
 
 
 @dataclass(frozen=True)
-class Session:
+class Lab:
     settings: Settings
     corpus: Corpus
     team: Team
