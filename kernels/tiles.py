@@ -126,7 +126,7 @@ def _portable(
     # A plain fp32 `dot` is unrolled, so it stays short. The interpreter's cost is per operation.
     tensor_cores = itemsize == 2 or tf32 or gpu is INTERPRETER
     # With resident weights a step's whole state, and every block's address, pass through registers.
-    widest, most_cells = (384, 8192) if tf32 else (1024, 32768 if gpu.capability >= 90 else 16384)
+    widest, most_cells = (384, 8192) if tf32 else (1024, 16384)
     fits = column * hidden <= room and hidden <= widest and rows * hidden <= most_cells
     if tensor_cores and fits and not stepwise:
         return PortableTile(hidden, units, rows, hidden & -hidden, 1, tf32)
