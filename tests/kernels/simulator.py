@@ -51,7 +51,7 @@ def pause():
     """Lets other threads run, in an order that varies."""
     assert not _failures, "another thread failed"
     assert time.monotonic() < _here.deadline, "deadlock"
-    time.sleep(random.uniform(0.002, 0.03))
+    time.sleep(random.uniform(0.1, 1) * threading.active_count() / 5000)  # polls must not crowd out work
 
 
 def spin(done):
@@ -70,16 +70,20 @@ def atomic_add(pointer, value, **_):
 def together(calls):
     def run(function, arguments, place):
         vars(_here).update(place)
+        torch.set_grad_enabled(False)
+        torch.set_num_threads(1)  # or each of hundreds of threads would start a team of its own
         try:
             function(*arguments)
         except BaseException as error:
             _failures.append(error)
 
     threads = [threading.Thread(target=run, args=call) for call in calls]
+    before = torch.get_num_threads()
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
+    torch.set_num_threads(before)
 
 
 class Kernel:
