@@ -35,8 +35,10 @@ def linear_cross_entropy(
     ignore_index = IGNORE if ignore_index is None else ignore_index
     usual_settings = reduction in ("mean", "sum", "none") and 0 <= label_smoothing <= 1
     usual_weight = weight is None or (weight.shape == linear_weight.shape[:1] and not weight.requires_grad)
-    usual = usual_settings and usual_weight and can_fuse(input, linear_weight, linear_bias, target)
-    if not usual or size_obstacle(target.numel(), linear_weight):
+    large = linear_weight.dim() == 2 and size_obstacle(target.numel(), linear_weight) is None
+    if not (
+        large and usual_settings and usual_weight and can_fuse(input, linear_weight, linear_bias, target)
+    ):
         return _unfused(input, linear_weight, linear_bias, target, ignore_index=ignore_index, **settings)
 
     x, dtype = input.reshape(-1, input.shape[-1]), at_least_fp32(input.dtype)
@@ -96,8 +98,11 @@ def _unfused(
     classes, leading = linear_weight.shape[:-1], input.shape[:-1]
     if bias is not None and bias.shape != classes:
         raise RuntimeError(f"expected linear_bias shape {tuple(classes)}, got {tuple(bias.shape)}")
-    logits = F.linear(input, linear_weight.flatten(0, -2), None if bias is None else bias.flatten())
-    logits = logits.unflatten(-1, classes)
+    if len(classes) == 1:
+        logits = F.linear(input, linear_weight, bias)
+    else:
+        flat_bias = None if bias is None else bias.flatten()
+        logits = F.linear(input, linear_weight.flatten(0, -2), flat_bias).unflatten(-1, classes)
     if len(leading) < 2:
         return F.cross_entropy(logits, target, **settings)
     if target.shape[: len(leading)] != leading:

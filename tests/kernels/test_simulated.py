@@ -20,7 +20,9 @@ slow = pytest.mark.slow
         (SMALL_AMPERE, "portable", 300, 70, torch.bfloat16, False),  # two launches
         (SMALL_HOPPER, "hopper", 19, 250, torch.bfloat16, False),
         (SMALL_HOPPER, "hopper", 83, 250, torch.float16, True),  # three chains, two launches
-        pytest.param(Gpu(90, 40, 227 * 1024), "hopper", 100, 256, torch.float16, True, marks=slow),  # two blocks
+        pytest.param(
+            Gpu(90, 40, 227 * 1024), "hopper", 100, 256, torch.float16, True, marks=slow
+        ),  # two blocks
         pytest.param(Gpu(90, 132, 227 * 1024), "hopper", 80, 400, torch.bfloat16, False, marks=slow),
         pytest.param(Gpu(90, 132, 227 * 1024), "hopper", 80, 1150, torch.bfloat16, False, marks=slow),
     ],

@@ -222,6 +222,17 @@ def test_the_interpreter_agrees_through_descriptors(kernel_device, monkeypatch):
         assert_accurate(loss_errors(x, weight, target, linear_bias=bias))
 
 
+def test_a_k_dimensional_loss():
+    x, weight, bias, target = (
+        torch.randn(7, 3),
+        torch.randn(5, 2, 3),
+        torch.randn(5, 2),
+        torch.randint(5, (7, 2)),
+    )
+    expected = F.cross_entropy(torch.einsum("nw,ckw->nck", x, weight) + bias, target)
+    torch.testing.assert_close(linear_cross_entropy(x, weight, target, linear_bias=bias), expected)
+
+
 def test_a_small_head_is_left_to_torch(monkeypatch):
     monkeypatch.setattr(head, "head", None)
     x, weight, _, target = case("cpu")
