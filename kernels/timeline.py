@@ -15,6 +15,7 @@ from torch import Tensor
 
 # Polls of another program before a kernel traps. That is minutes, so only a real deadlock gets there.
 PATIENCE = tl.constexpr(2**28)
+FLAG_STRIDE = tl.constexpr(64)  # each flag that programs wait on has a cache line to itself
 
 
 class Timeline(NamedTuple):

@@ -12,9 +12,9 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from prescient_fast.kernels.hopper.backward import backward_kernel
 from prescient_fast.kernels.hopper.forward import forward_kernel
-from prescient_fast.kernels.hopper.roles import COURIERS, FLAG_STRIDE
+from prescient_fast.kernels.hopper.roles import COURIERS
 from prescient_fast.kernels.tiles import HopperTile
-from prescient_fast.kernels.timeline import Backward, Forward, Timeline
+from prescient_fast.kernels.timeline import FLAG_STRIDE, Backward, Forward, Timeline
 
 
 def launch(tensors: Forward | Backward, timeline: Timeline, sequences: range, tile: HopperTile) -> None:

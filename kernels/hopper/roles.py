@@ -6,10 +6,9 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warp
 
 from prescient_fast.kernels.hopper import ptx
 from prescient_fast.kernels.tiles import HopperTile
-from prescient_fast.kernels.timeline import row_before, step_rows
+from prescient_fast.kernels.timeline import FLAG_STRIDE, row_before, step_rows
 
 COURIERS = gl.constexpr(4)
-FLAG_STRIDE = gl.constexpr(64)  # each flag has a cache line to itself
 
 sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed after Triton 3.6
 

@@ -10,10 +10,9 @@ import torch
 import triton
 
 from prescient_fast.kernels.portable.backward import backward_kernel
-from prescient_fast.kernels.portable.exchange import FLAG_STRIDE
 from prescient_fast.kernels.portable.forward import forward_kernel
 from prescient_fast.kernels.tiles import PortableTile
-from prescient_fast.kernels.timeline import Backward, Forward, Timeline
+from prescient_fast.kernels.timeline import FLAG_STRIDE, Backward, Forward, Timeline
 
 # From NumPy 2.4 on, Triton 3.6's interpreter cannot loop up to an ordinary integer argument.
 _loop_bound = triton.language.constexpr if os.environ.get("TRITON_INTERPRET") == "1" else int

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels.gates import cell_backward, load_gates, store_gates
-from prescient_fast.kernels.portable.exchange import FLAG_STRIDE, hold_weights, multiply, signal, wait
-from prescient_fast.kernels.timeline import row_before, step_rows
+from prescient_fast.kernels.portable.exchange import hold_weights, multiply, signal, wait
+from prescient_fast.kernels.timeline import FLAG_STRIDE, row_before, step_rows
 
 
 @triton.jit

@@ -6,8 +6,6 @@ import triton.language as tl
 from prescient_fast.kernels.dot import dot, operand
 from prescient_fast.kernels.timeline import PATIENCE
 
-FLAG_STRIDE = tl.constexpr(64)  # each flag has a cache line to itself
-
 
 @triton.jit
 def signal(flag: tl.tensor) -> None:

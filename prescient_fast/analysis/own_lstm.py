@@ -13,6 +13,7 @@ from prescient_fast.analysis.tables import Columns
 from prescient_fast.nn.lstm import layer_weights
 from prescient_fast.ops.extract import Spans, gather_rows
 from prescient_fast.ops.lstm import State
+from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
 
 def lstm_states(
@@ -26,8 +27,7 @@ def lstm_states(
     x, lengths = _time_major(lstm, input)
     directions = 1 + lstm.bidirectional
     h, c = _initial_state(lstm, x, initial)
-    if torch.is_autocast_enabled(x.device.type):
-        x = x.to(torch.get_autocast_dtype(x.device.type))
+    x = x.to(autocast_dtype(x))
     spans, arrays = Spans.end_to_end(lengths), {}
     for layer, kinds in enumerate(kinds_by_layer(names)):
         state = h[layer * directions], c[layer * directions]
@@ -62,7 +62,7 @@ def _initial_state(lstm: nn.LSTM, x: Tensor, initial: State | None) -> State:
     h, c = (part[:, None] if part.dim() == 2 else part for part in parts)
     for part, shape in zip((h, c), shapes, strict=True):
         lstm.check_hidden_size(part, shape)
-    wide = torch.promote_types(x.dtype, torch.float32)
+    wide = at_least_fp32(x.dtype)
     return h.to(wide), c.to(wide)
 
 

@@ -30,7 +30,7 @@ class LSTMCell(nn.LSTMCell):
         if isinstance(input, torch.fx.Proxy):
             return call_as_leaf(self, input, hx)
         route = self.route(input, hx)
-        if route is _ONE_STEP or not runs_on_kernels(route):
+        if not runs_on_kernels(route):
             return super().forward(input, hx)
         x = input.to(route.dtype).reshape(-1, self.input_size)
         h, c = hx or x.new_zeros(2, len(x), self.hidden_size)

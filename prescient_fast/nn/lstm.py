@@ -101,16 +101,14 @@ class LSTM(nn.LSTM):
             )
 
         x, states = x.to(route.dtype), []
-        zeros = None if hx else x.new_zeros(2, batch, hidden)
+        initial = hx or x.new_zeros(2, self.num_layers * directions, batch, hidden)
+        h0, c0 = initial[0].to(x.dtype), initial[1].to(x.dtype)
         for layer in range(self.num_layers):
             outputs = []
             for reverse in range(directions):
                 n = layer * directions + reverse
-                state = (
-                    (hx[0][n].to(x.dtype), hx[1][n].to(x.dtype)) if zeros is None else (zeros[0], zeros[1])
-                )
                 own = LayerWeights(*weights[n * per_layer : (n + 1) * per_layer])
-                y, state = fused_layer(mirrored(x) if reverse else x, state, own, packing)
+                y, state = fused_layer(mirrored(x) if reverse else x, (h0[n], c0[n]), own, packing)
                 outputs.append(mirrored(y) if reverse else y)
                 states.append(state)
             x = torch.cat(outputs, 1) if self.bidirectional else outputs[0]

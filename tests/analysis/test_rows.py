@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prescient_fast.ops import extract
-from prescient_fast.ops.extract import IGNORE, Spans, extension_obstacle, gather_rows, line_up_targets
+from prescient_fast.ops.extract import Spans, extension_obstacle, gather_rows, line_up_targets
 from prescient_fast.ops.extract_to_host import to_host
+from prescient_fast.ops.head import IGNORE
 from tests.study.test_as_on_gpu import NoWaiting
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
