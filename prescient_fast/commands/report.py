@@ -14,8 +14,8 @@ def report(
 ) -> None:
     """Redraw a run's report, or merge the runs of several seeds into one."""
     from prescient_fast.corpus.display import printable
-    from prescient_fast.study.report.redrawing import redraw
-    from prescient_fast.study.report.terminal import print_tables
+    from prescient_fast.report.redrawing import redraw
+    from prescient_fast.report.terminal import print_tables
 
     results, folder = redraw(runs, out)
     print_tables(results)

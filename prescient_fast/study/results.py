@@ -7,9 +7,11 @@ Sources that probes read, for a model of three layers:
     h1-projected ...       outputs cut to one width       embedding            the last word's embedding
     h1-untrained ...       an untrained LSTM's outputs    weighted-embedding   of the context (Arora et al.)
 
-Models: base, fine-tuned, A, A-bag, A-scratch, B, B-bag, B-random, B-zeros, B-untrained, B-shuffled.
-With `controls` off only the h layers, unigram, constant and weighted-embedding are probed; A-scratch and the
-last three models are left out; and `sampled_words` is empty. With a given base there is no A-scratch.
+Another kind of model has its own names in place of h1, h2 and h3, which `Run.model` lists. h1-myopic and
+h1-matched are the layers of the models `myopic` and `matched`.
+
+Models are those of `CONTROLS`, and any that a user adds. `myopic` is the base trained with h and c detached
+between steps, and `matched` is an earlier checkpoint of the base with about its perplexity.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
@@ -20,7 +22,7 @@ Split = Literal["valid", "test"]
 SPLITS: tuple[Split, ...] = ("valid", "test")
 
 # What each model must beat for its gain to be the future loss's doing. The first is the poster's control.
-B_CONTROLS = ("B-random", "B-zeros", "B-untrained", "B-shuffled")
+B_CONTROLS = ("B-random", "B-no-future", "B-zeros", "B-untrained", "B-shuffled")
 CONTROLS = {
     "fine-tuned": ("base",),
     "A": ("fine-tuned",),
@@ -28,6 +30,7 @@ CONTROLS = {
     "A-scratch": ("base",),
     "B": B_CONTROLS,
     "B-bag": B_CONTROLS,
+    "myopic": ("base",),
 }
 
 
@@ -74,6 +77,8 @@ class LanguageModelRow(Measured):
     model: str
     changed: BySplit  # the share of tokens at which its first choice is not the base model's
     trials: list[Trial]  # best first; none for base, and one for A-scratch, which takes A's λ
+    controls: NotRequired[list[str]]  # the rows that it must beat, if `CONTROLS` does not name them
+    description: NotRequired[str]  # of a user's variant, in a sentence
 
 
 class WordClassRow(TypedDict):
@@ -127,14 +132,14 @@ class CorpusFacts(TypedDict):
     hashes: dict[str, str]
 
 
-class Run(TypedDict):
-    """Everything that one seed found."""
+class ModelFacts(TypedDict):
+    name: str
+    layers: list[str]  # the sources that are its layers, from first to last
 
-    seed: int
-    settings: dict[str, Any]  # as in a TOML file: plain values, and one level of tables
-    versions: dict[str, str]
-    device: str
-    corpus: CorpusFacts
+
+class Scored(TypedDict, total=False):
+    """The rows of one training. A section that was not run is left out or empty."""
+
     future_words: list[FutureWordsRow]
     # The same sources on a subset of positions, beside `sampled`: the base model's own +n distribution,
     # found by sampling the words between. Compare `sampled` with these rows only.
@@ -142,9 +147,25 @@ class Run(TypedDict):
     future_bags: list[FutureBagRow]
     language_models: list[LanguageModelRow]
     word_classes: list[WordClassRow]
-    curves: list[Curve]
-    examples: list[Example]
-    generation: list[GenerationRow]
+
+
+class Run(Scored):
+    """Everything that one seed found. Its own rows are those of the models that were saved."""
+
+    seed: int
+    settings: dict[str, Any]  # as in a TOML file: plain values, and one level of tables
+    versions: dict[str, str]
+    device: str
+    corpus: CorpusFacts
+    model: NotRequired[ModelFacts]  # a model that was only probed; else an LSTM with layers h1, h2, ...
+    # Probes and Table 3's models trained again on the same base, with other random numbers. Each entry
+    # holds only the rows that were trained again, and rows that are compared share its batches.
+    repeats: NotRequired[list[Scored]]
+    caveats: NotRequired[list[str]]  # whole sentences, which every table carries
+    seconds: NotRequired[dict[str, float]]  # by stage, in the order run
+    curves: NotRequired[list[Curve]]
+    examples: NotRequired[list[Example]]
+    generation: NotRequired[list[GenerationRow]]
 
 
 class Mean(BySplit):
@@ -171,6 +192,7 @@ class Results(TypedDict):
     """results.json: the three tables, and the one or more runs behind them."""
 
     format: int
+    caveats: NotRequired[list[str]]  # of all runs
     future_words: list[MeanFutureWords]
     future_bags: list[MeanFutureBag]
     language_models: list[MeanLanguageModel]

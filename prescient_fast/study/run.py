@@ -16,11 +16,11 @@ from prescient_fast.corpus.display import printable
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import CONFIG, WEIGHTS, WORDS, load
+from prescient_fast.report.terminal import print_tables
+from prescient_fast.report.writing import write_report
 from prescient_fast.study.configuration import flatten
 from prescient_fast.study.experiments.base import frozen
 from prescient_fast.study.experiments.probes import STOPPING_SHARE
-from prescient_fast.study.report.terminal import print_tables
-from prescient_fast.study.report.writing import write_report
 from prescient_fast.study.seed import study_seed
 from prescient_fast.study.settings import Settings
 from prescient_fast.study.statistics import merge_runs

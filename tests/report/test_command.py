@@ -5,7 +5,7 @@ import pytest
 from prescient_fast.commands.report import report
 from prescient_fast.errors import UserError
 from prescient_fast.files import write_json
-from prescient_fast.study.report import writing
+from prescient_fast.report import writing
 from prescient_fast.study.statistics import merge_runs
 from tests.report.made_up import made_up_run
 

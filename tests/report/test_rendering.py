@@ -7,10 +7,10 @@ from html.parser import HTMLParser
 import pytest
 from rich.console import Console
 
-from prescient_fast.study.report.cells import Column, Number, Table
-from prescient_fast.study.report.exports import to_csv, to_latex
-from prescient_fast.study.report.terminal import print_tables
-from prescient_fast.study.report.writing import draw_report
+from prescient_fast.report.cells import Column, Number, Table
+from prescient_fast.report.exports import to_csv, to_latex
+from prescient_fast.report.terminal import print_tables
+from prescient_fast.report.writing import draw_report
 from prescient_fast.study.statistics import merge_runs
 from tests.report.made_up import made_up_run
 

@@ -1,7 +1,7 @@
 import pytest
 
-from prescient_fast.study.report.findings import Findings
-from prescient_fast.study.report.verdicts import judge
+from prescient_fast.report.findings import Findings
+from prescient_fast.report.verdicts import judge
 from tests.report.made_up import BAGS, MODELS, WORDS, made_up_run
 
 

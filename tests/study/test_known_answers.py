@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from prescient_fast.study.report.findings import Findings
-from prescient_fast.study.report.verdicts import judge
+from prescient_fast.report.findings import Findings
+from prescient_fast.report.verdicts import judge
 from tests.study.made_up import FILLERS, KEYS, NO_DROPOUT, findings, random_line, train, write_corpus
 
 LEARNING = NO_DROPOUT | {

@@ -2,9 +2,9 @@
 
 from statistics import fmean
 
-from prescient_fast.study.report.cells import Cell, Column, Number, Table
-from prescient_fast.study.report.checks import Conclusion
-from prescient_fast.study.report.findings import EMBEDDINGS, Findings
+from prescient_fast.report.cells import Cell, Column, Number, Table
+from prescient_fast.report.checks import Conclusion
+from prescient_fast.report.findings import EMBEDDINGS, Findings
 from prescient_fast.study.word_classes import CLASSES, CONTEXTS
 
 ACCURACIES = {"same_class": ("classes", "is of the right class"), "correct": ("words", "is the very word")}

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from prescient_fast.study.report.findings import Findings, Scores
+from prescient_fast.report.findings import Findings, Scores
 from prescient_fast.study.results import Curve
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#6a3d9a")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from prescient_fast.study.report.cells import Number
-from prescient_fast.study.report.findings import Scores
+from prescient_fast.report.cells import Number
+from prescient_fast.report.findings import Scores
 from prescient_fast.study.statistics import Estimate
 
 # A claim is the conclusion itself; a condition rules out another explanation; an aside decides nothing.

@@ -8,10 +8,10 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from prescient_fast.corpus.display import printable
-from prescient_fast.study.report import tables, text_tables
-from prescient_fast.study.report.cells import Cell, Number, Table
-from prescient_fast.study.report.findings import Findings
-from prescient_fast.study.report.verdicts import judge
+from prescient_fast.report import tables, text_tables
+from prescient_fast.report.cells import Cell, Number, Table
+from prescient_fast.report.findings import Findings
+from prescient_fast.report.verdicts import judge
 from prescient_fast.study.results import Results
 
 COLOURS = {"supported": "green", "contradicted": "red", "undecided": "yellow"}

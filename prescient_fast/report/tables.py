@@ -1,9 +1,9 @@
 """The poster's three tables, and their controls."""
 
-from prescient_fast.study.report import poster
-from prescient_fast.study.report.cells import Cell, Column, Number, Table
-from prescient_fast.study.report.checks import beats
-from prescient_fast.study.report.findings import Findings, Scores
+from prescient_fast.report import poster
+from prescient_fast.report.cells import Cell, Column, Number, Table
+from prescient_fast.report.checks import beats
+from prescient_fast.report.findings import Findings, Scores
 from prescient_fast.study.results import SPLITS
 from prescient_fast.study.statistics import mean
 

@@ -1,8 +1,8 @@
 """Tables of what the models say: examples, and generated text."""
 
+from prescient_fast.report.cells import Cell, Column, Guesses, Number, Table
+from prescient_fast.report.findings import Findings
 from prescient_fast.study.degeneration import MEASURES
-from prescient_fast.study.report.cells import Cell, Column, Guesses, Number, Table
-from prescient_fast.study.report.findings import Findings
 from prescient_fast.study.results import Example
 from prescient_fast.study.statistics import mean
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from prescient_fast.study.report import poster
-from prescient_fast.study.report.checks import Check, Conclusion, Role, beats
-from prescient_fast.study.report.findings import EMBEDDINGS, Findings
+from prescient_fast.report import poster
+from prescient_fast.report.checks import Check, Conclusion, Role, beats
+from prescient_fast.report.findings import EMBEDDINGS, Findings
 from prescient_fast.study.results import B_CONTROLS
 from prescient_fast.study.statistics import share, share_difference
 from prescient_fast.study.word_classes import CONTEXTS

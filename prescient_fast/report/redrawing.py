@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prescient_fast.errors import UserError
 from prescient_fast.files import read_json, write_json
-from prescient_fast.study.report.writing import RESULTS, draw_report, write_files
+from prescient_fast.report.writing import RESULTS, draw_report, write_files
 from prescient_fast.study.results import Results
 from prescient_fast.study.statistics import merge_runs
 

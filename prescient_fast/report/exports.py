@@ -4,7 +4,7 @@ import csv
 import io
 
 from prescient_fast.corpus.display import printable, spreadsheet_text
-from prescient_fast.study.report.cells import Cell, Number, Table
+from prescient_fast.report.cells import Cell, Number, Table
 
 LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}

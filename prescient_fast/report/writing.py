@@ -9,13 +9,13 @@ import jinja2
 
 from prescient_fast.corpus.display import printable
 from prescient_fast.files import write_json, write_text
-from prescient_fast.study.report import detail_tables, tables, text_tables
-from prescient_fast.study.report.cells import Guesses, Number, Table
-from prescient_fast.study.report.checks import Conclusion
-from prescient_fast.study.report.exports import to_csv, to_latex
-from prescient_fast.study.report.findings import Findings
-from prescient_fast.study.report.plots import draw_plots
-from prescient_fast.study.report.verdicts import judge
+from prescient_fast.report import detail_tables, tables, text_tables
+from prescient_fast.report.cells import Guesses, Number, Table
+from prescient_fast.report.checks import Conclusion
+from prescient_fast.report.exports import to_csv, to_latex
+from prescient_fast.report.findings import Findings
+from prescient_fast.report.plots import draw_plots
+from prescient_fast.report.verdicts import judge
 from prescient_fast.study.results import Results, Run
 
 RESULTS = "results.json"
