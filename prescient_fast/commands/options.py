@@ -1,4 +1,4 @@
-"""What the commands for a trained model share."""
+"""The options that commands share."""
 
 import os
 from pathlib import Path
@@ -20,6 +20,9 @@ Continuous = Annotated[bool, Option("--continuous", help="Carry the state on fro
 BatchSize = Annotated[int, Option(min=1, help="The most lines to read at once.")]
 Half = Annotated[bool, Option("--half", help="Compute in bf16: less exact, and meant for GPUs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace files that this command did not write from these inputs.")
+]
 
 
 def forget_old_shapes() -> None:

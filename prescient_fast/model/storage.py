@@ -1,35 +1,31 @@
 """A model's folder: `config.json`, `model.safetensors` and `vocab.txt`."""
 
+import json
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError
 
 from prescient_fast.corpus.tokenizer import Tokenizer
 from prescient_fast.corpus.vocabulary import Vocabulary, read_words, write_words
-from prescient_fast.errors import UserError
+from prescient_fast.errors import DamagedFile, UserError
 from prescient_fast.files import atomic_folder, read_json, write_json
 from prescient_fast.model.config import FutureConfig, ModelConfig, PredictorConfig
 from prescient_fast.model.language_model import LanguageModel
+from prescient_fast.tensor_files import load_tensors, save_tensors
 
 CONFIG, WEIGHTS, WORDS = "config.json", "model.safetensors", "vocab.txt"
 
 
 def save(model: LanguageModel, folder: Path | str) -> None:
-    """Write `model` to `folder`, which may be new, empty or an earlier saved model."""
-    folder = Path(folder)
-    if folder.is_dir() and {file.name for file in folder.iterdir()} - {CONFIG, WEIGHTS, WORDS}:
-        raise UserError(f"{folder} holds files that are not a saved model's: choose another folder")
-    # Cloned, because cuDNN keeps a layer's weights in one buffer and safetensors refuses shared memory.
-    weights = {name: value.to("cpu", copy=True).contiguous() for name, value in model.state_dict().items()}
+    """Write `model`'s three files in `folder`, over any of the same names."""
     config = {"model": asdict(model.config), "tokenizer": asdict(model.vocabulary.tokenizer)}
-    with atomic_folder(folder) as draft:
+    with atomic_folder(Path(folder)) as draft:
         write_json(draft / CONFIG, config)
         write_words(draft / WORDS, model.vocabulary.words)
-        (draft / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+        save_tensors(draft / WEIGHTS, model.state_dict(), {"words": _checksum(model.vocabulary.words)})
 
 
 def load(folder: Path | str, device: torch.device | str = "cpu") -> LanguageModel:
@@ -39,12 +35,13 @@ def load(folder: Path | str, device: torch.device | str = "cpu") -> LanguageMode
         raise UserError(f"{folder} is not a saved model: it has no {CONFIG}")
     saved = read_json(folder / CONFIG)
     words = read_words(folder / WORDS)
-    try:
-        weights = safetensors.torch.load_file(folder / WEIGHTS)
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"{folder / WEIGHTS} is missing or damaged: {error}") from error
+    weights, metadata = load_tensors(folder / WEIGHTS)
     if "output_bias" in weights and (rows := weights["output_bias"].numel()) != len(words):
         raise UserError(f"{folder / WORDS} has {len(words):,} words, but the model has {rows:,}")
+    if metadata.get("words") not in (None, _checksum(words)):
+        raise DamagedFile(
+            f"{folder / WORDS} is damaged: it is not the vocabulary that {WEIGHTS} was saved with"
+        )
     try:
         vocabulary = Vocabulary(words, Tokenizer(**saved["tokenizer"]))
         with torch.device("meta"):  # draws no random numbers and takes no memory
@@ -55,6 +52,11 @@ def load(folder: Path | str, device: torch.device | str = "cpu") -> LanguageMode
     _check_weights(weights, model, folder)
     model.load_state_dict(weights, assign=True)
     return model.to(device).eval()
+
+
+def _checksum(words: list[str]) -> str:
+    """Of the words and not of their file, whose line ends may change on the way to another machine."""
+    return f"{zlib.crc32(json.dumps(words).encode()):08x}"
 
 
 def _check_weights(weights: dict[str, torch.Tensor], model: LanguageModel, folder: Path) -> None:

@@ -19,7 +19,7 @@ def test_a_full_disk_keeps_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
+def test_a_folder_gains_its_files_only_if_all_are_written(tmp_path):
     write_text(tmp_path / "model/old", "")
     with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / "model") as draft:
         (draft / "half").touch()
@@ -27,7 +27,7 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["model", "old"]
     with atomic_folder(tmp_path / "model") as draft:
         (draft / "new").touch()
-    assert [path.name for path in tmp_path.rglob("*")] == ["model", "new"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["model", "new", "old"]
 
 
 def test_a_link_is_written_through(tmp_path):

@@ -8,10 +8,11 @@ from torch import nn
 
 from prescient_fast.corpus.tokenizer import Tokenizer
 from prescient_fast.corpus.vocabulary import Vocabulary
-from prescient_fast.errors import UserError
+from prescient_fast.errors import DamagedFile, UserError
 from prescient_fast.model.config import FutureConfig, ModelConfig, PredictorConfig
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import load, save
+from prescient_fast.tensor_files import load_tensors, save_tensors
 
 FORMAT_1 = Path(__file__).parent / "format-1-model"  # never written again: later versions must open it
 TOKENS = torch.tensor([[0], [2], [5], [3]])
@@ -59,11 +60,51 @@ def test_format_1_still_loads():
 
 
 def test_saving_replaces_a_model_and_nothing_else(tmp_path):
-    save(new_model(), tmp_path / "model")
-    save(new_model(tied=False), tmp_path / "model")
-    assert not load(tmp_path / "model").config.tied
-    with pytest.raises(UserError, match="not a saved model's"):
-        save(new_model(), tmp_path)
+    (tmp_path / "notes").write_text("mine")
+    save(new_model(), tmp_path)
+    save(new_model(tied=False), tmp_path)
+    assert not load(tmp_path).config.tied and (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("model.safetensors", lambda old: old[:-4] + bytes([old[-4] ^ 1]) + old[-3:]),
+        ("model.safetensors", lambda old: old.replace(b"F32", b"I32", 1)),
+        ("vocab.txt", lambda old: old.replace(b"The", b"Thy")),
+    ],
+)
+def test_damage_at_the_same_size_is_noticed(tmp_path, name, spoil):
+    save(new_model(), tmp_path)
+    (tmp_path / name).write_bytes(spoil((tmp_path / name).read_bytes()))
+    with pytest.raises(DamagedFile, match=name):
+        load(tmp_path)
+
+
+def test_weights_may_be_edited_with_safetensors(tmp_path):
+    save(new_model(), tmp_path)
+    weights = safetensors.torch.load((tmp_path / "model.safetensors").read_bytes())
+    safetensors.torch.save_file(weights | {"output_bias": torch.zeros(6)}, tmp_path / "model.safetensors")
+    assert not load(tmp_path).output_bias.any()
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {},
+        {
+            "a": torch.tensor(3),
+            "b": torch.ones(0, 2),
+            "c": torch.ones(3, 2).bfloat16().T,
+            "d": torch.eye(2) > 0,
+        },
+    ],
+)
+def test_any_tensors_come_back_with_their_metadata(tmp_path, tensors):
+    save_tensors(tmp_path / "a", tensors, {"facts": "é", "format": "1"})
+    loaded, metadata = load_tensors(tmp_path / "a")
+    torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
+    assert metadata == {"facts": "é", "format": "1"}
 
 
 def with_nan(content):
