@@ -19,6 +19,14 @@ class FutureModule(nn.Module):
         self.out = nn.Linear(hidden_size, vector_size)
         self.bias = None if words is None else nn.Parameter(torch.zeros(words))
 
+    @torch.no_grad()
+    def start_as(self, bias: Tensor) -> None:
+        """If it names words, let it start as the model that `bias` alone makes."""
+        if self.bias is not None:
+            self.bias.copy_(bias)
+            self.out.weight.zero_()
+            self.out.bias.zero_()
+
     def forward(self, states: Tensor, dropout: float = 0.0) -> Tensor:
         hidden = F.gelu(self.hidden(states * self.scale.to(states.dtype)))
         return self.out(F.dropout(hidden, dropout, self.training))

@@ -1,8 +1,9 @@
 """The AWD-LSTM language model of Merity et al. (2018), with the study's future modules."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple, TypeVar, cast
 
 import torch
@@ -14,7 +15,7 @@ from prescient_fast.errors import UserError
 from prescient_fast.model.config import Dropouts, FutureConfig, FutureKind, ModelConfig
 from prescient_fast.model.future import FutureModule, Predictor
 from prescient_fast.nn.lstm import LSTM, layer_weights
-from prescient_fast.ops.lstm import State, lstm_layer
+from prescient_fast.ops.lstm import State, lstm_layer, trace_layer
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -22,14 +23,45 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 FEW_WORDS = 1024  # for so few, CUDA's embedding sums its gradient in an order that differs from run to run
 
 
-class Reading(NamedTuple):
+class LayerStates(NamedTuple):
+    output: Tensor  # (steps, batch, hidden)
+    cells: Tensor | None  # likewise, if they were asked for
+    last: State  # h and c after the last step, each (batch, hidden)
+
+
+def run_layer(number: int, layer: LSTM, x: Tensor, state: State, with_cells: bool) -> LayerStates:
+    """How the forward pass calls layer `number`, counted from 1. An intervention wraps this function."""
+    weights = layer_weights(layer)
+    if with_cells:
+        output, cells, _ = trace_layer(x, state, weights)
+        return LayerStates(output, cells, (output[-1].to(state[0].dtype), cells[-1].to(state[1].dtype)))
+    recurrent = F.dropout(weights.recurrent, layer.__dict__.get("weight_dropout", 0.0), layer.training)
+    output, last = lstm_layer(x, state, weights._replace(recurrent=recurrent))
+    return LayerStates(output, None, last)
+
+
+@dataclass
+class Reading:
     """What the model makes of some tokens. Tensors are (steps, batch, width)."""
 
+    embedded: Tensor  # the first layer's input
+    layers: list[Tensor]  # each layer's output, before dropout
+    cells: dict[int, Tensor]  # by layer, from 1: those that were asked for
+    dropped: Tensor  # the last layer's output, after dropout
     features: Tensor  # scored against `output_weight`, these give the next word
     futures: list[Tensor]  # each future module's vectors
-    layers: list[Tensor]  # each layer's output, before dropout
-    dropped: Tensor  # the last layer's output, after dropout
     state: list[State]
+    model: "LanguageModel" = field(repr=False)
+
+    @property
+    def logits(self) -> Tensor:
+        """Of the next word: (steps, batch, vocabulary). They are computed on each use."""
+        return F.linear(self.features, self.model.output_weight, self.model.output_bias)
+
+    def named(self) -> dict[str, Tensor]:
+        """The states by name: embedding, h1, c1 and so on."""
+        outputs = {f"h{number}": output for number, output in enumerate(self.layers, 1)}
+        return {"embedding": self.embedded, **outputs, **{f"c{n}": cells for n, cells in self.cells.items()}}
 
 
 class LanguageModel(nn.Module):
@@ -40,7 +72,7 @@ class LanguageModel(nn.Module):
         sizes = (config.embedding_size, *config.hidden_sizes)
         if config.tied and sizes[0] != sizes[-1]:
             raise UserError(f"a tied model's last layer ({sizes[-1]}) must match its embedding ({sizes[0]})")
-        self.config, self.vocabulary, self.dropouts = config, vocabulary, Dropouts()
+        self.config, self.vocabulary, self._dropouts = config, vocabulary, Dropouts()
         words = len(vocabulary)
         self.embedding = nn.Parameter(torch.empty(words, sizes[0]).uniform_(-0.1, 0.1))
         self.layers = _listed(map(LSTM, sizes, sizes[1:]))
@@ -51,6 +83,16 @@ class LanguageModel(nn.Module):
         self.futures = _listed(map(self._new_future_module, config.futures))
         vector_size = self.vector_size(config.futures[0].kind) if config.futures else sizes[-1]
         self.predictor = Predictor(sizes[-1], vector_size, config.predictor) if config.predictor else None
+
+    @property
+    def dropouts(self) -> Dropouts:
+        return self._dropouts
+
+    @dropouts.setter
+    def dropouts(self, dropouts: Dropouts) -> None:
+        self._dropouts = dropouts
+        for layer in self.layers:
+            layer.weight_dropout = dropouts.weight  # type: ignore[assignment]
 
     @property
     def output_weight(self) -> Tensor:
@@ -88,19 +130,35 @@ class LanguageModel(nn.Module):
         x = self._drop_per_sequence(x, self.dropouts.input)
         return x.to(autocast_dtype(x))
 
-    def forward(self, tokens: Tensor, state: list[State] | None = None) -> Reading:
-        """Read `tokens`, (steps, batch), from `state` or from zeros."""
-        x, outputs, final = self.embed(tokens), [], []
-        for layer, before in zip(self.layers, state or self.zero_state(tokens.shape[1]), strict=True):
-            weights = layer_weights(layer)
-            recurrent = F.dropout(weights.recurrent, self.dropouts.weight, self.training)
-            output, after = lstm_layer(x, before, weights._replace(recurrent=recurrent))
-            outputs.append(output)
-            final.append(after)
-            is_last = len(outputs) == len(self.layers)
-            x = self._drop_per_sequence(output, self.dropouts.output if is_last else self.dropouts.between)
-        features, futures = self.read_out(outputs, x)
-        return Reading(features, futures, outputs, x, final)
+    def forward(
+        self,
+        tokens: Tensor,  # (steps, batch)
+        state: list[State] | None = None,
+        *,
+        depth: int | None = None,
+        cells: Collection[int] = (),
+        futures: bool = True,
+        run_layer: Callable[[int, LSTM, Tensor, State, bool], LayerStates] = run_layer,
+    ) -> Reading:
+        """Read `tokens` from `state`, or from zeros.
+
+        `cells` are the layers, from 1, whose cell states are wanted. With a `depth`, only so many layers
+        run, and nothing after them. Without `futures`, future modules run only to feed a predictor.
+        """
+        state = state or self.zero_state(tokens.shape[1])
+        x = embedded = self.embed(tokens)
+        outputs, found_cells, last = [], {}, []
+        for number, layer in enumerate(islice(self.layers, depth), 1):
+            states = run_layer(number, layer, x, state[number - 1], number in cells)
+            outputs.append(states.output)
+            last.append(states.last)
+            if states.cells is not None:
+                found_cells[number] = states.cells
+            share = self.dropouts.output if number == len(self.layers) else self.dropouts.between
+            x = self._drop_per_sequence(states.output, share)
+        reads_out = depth is None and (futures or self.predictor is not None)
+        features, vectors = self.read_out(outputs, x) if reads_out else (x, [])
+        return Reading(embedded, outputs, found_cells, x, features, vectors, last, self)
 
     def read_out(self, layers: list[Tensor], last: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The next-word features and the future vectors, from the layers' outputs."""

@@ -88,6 +88,7 @@ class ProbeSettings(Schedule):
     hidden_size: Count = 1024
     distances: tuple[Count, ...] = (1, 2, 3)
     windows: tuple[Count, ...] = (1, 3, 10)
+    sampled_vocabulary: Count = 2048  # words scored in a training step
     context: Count = 20  # words in the weighted-embedding baseline
 
 
@@ -101,6 +102,7 @@ class TuningSettings:
     future_weights: tuple[Positive, ...] = (0.1, 0.03, 0.3, 1.0)  # λ
     epochs: Positive = 2.0  # a trial's length, in future texts
     checks: Count = 4
+    repeats: Count = 3  # trainings of the probes and of each tuned row, over all seeds
     layer: Count = 2  # that A's and B's future module reads; the last, in a shallower model
     window: Count = 3  # of A-bag and B-bag
 
@@ -137,6 +139,11 @@ class Settings:
     tuning: TuningSettings = TuningSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @property
+    def repeats(self) -> int:
+        """How often one seed trains the cheap stages."""
+        return 1 if self.seeds >= self.tuning.repeats else self.tuning.repeats
 
     def __post_init__(self) -> None:
         for key, values in [("distances", self.probes.distances), ("windows", self.probes.windows)]:

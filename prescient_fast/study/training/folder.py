@@ -92,7 +92,7 @@ class RunFolder:
 
     def _refuse_if_different(self, identity: Mapping[str, Any]) -> None:
         before = read_json(self.path / CLAIM)["identity"]
-        for key in {**before, **identity}:
+        for key in before:
             if (theirs := before.get(key)) != (ours := identity.get(key)):
                 raise UserError(
                     f"{self.path} holds another run: its {key} is {theirs}, not {ours}. "
