@@ -15,12 +15,12 @@ from prescient_fast.errors import UserError
 from prescient_fast.model.config import Dropouts, FutureConfig, FutureKind, ModelConfig
 from prescient_fast.model.future import FutureModule, Predictor
 from prescient_fast.nn.lstm import LSTM, layer_weights
+from prescient_fast.ops.dropout import locked_dropout
+from prescient_fast.ops.embedding import embed
 from prescient_fast.ops.lstm import State, lstm_layer, trace_layer
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
-
-FEW_WORDS = 1024  # for so few, CUDA's embedding sums its gradient in an order that differs from run to run
 
 
 class LayerStates(NamedTuple):
@@ -123,12 +123,8 @@ class LanguageModel(nn.Module):
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The first layer's input, in the dtype that the layers compute in."""
-        by_index = tokens.is_cuda and len(self.embedding) < FEW_WORDS
-        x = self.embedding[tokens] if by_index else F.embedding(tokens, self.embedding)
-        if self.training and self.dropouts.word:
-            x = x * F.dropout(x.new_ones(len(self.embedding), 1), self.dropouts.word)[tokens]
-        x = self._drop_per_sequence(x, self.dropouts.input)
-        return x.to(autocast_dtype(x))
+        shares = (self.dropouts.word, self.dropouts.input) if self.training else (0.0, 0.0)
+        return embed(tokens, self.embedding, *shares, autocast_dtype(self.embedding))
 
     def forward(
         self,
@@ -155,7 +151,7 @@ class LanguageModel(nn.Module):
             if states.cells is not None:
                 found_cells[number] = states.cells
             share = self.dropouts.output if number == len(self.layers) else self.dropouts.between
-            x = self._drop_per_sequence(states.output, share)
+            x = locked_dropout(states.output, share * self.training)
         reads_out = depth is None and (futures or self.predictor is not None)
         features, vectors = self.read_out(outputs, x) if reads_out else (x, [])
         return Reading(embedded, outputs, found_cells, x, features, vectors, last, self)
@@ -169,9 +165,6 @@ class LanguageModel(nn.Module):
         if self.predictor is None:
             return last, futures
         return self.predictor(last, futures[0] if futures else None, self.dropouts.future), futures
-
-    def _drop_per_sequence(self, x: Tensor, share: float) -> Tensor:
-        return x * F.dropout(x.new_ones(x.shape[1:]), share) if self.training and share else x
 
 
 def _listed(modules: Iterable[ModuleT]) -> Sequence[ModuleT]:

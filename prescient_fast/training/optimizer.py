@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from prescient_fast.ops.adam import AdamConstants, AdamState, adam_update
+from prescient_fast.ops.adam import AdamConstants, AdamSlot, AdamState, ClippedAdam
 from prescient_fast.training.schedule import Schedule
 
 
@@ -18,31 +18,25 @@ class Group(NamedTuple):
     lr_scale: float = 1.0
 
 
-class _Parameter(NamedTuple):
-    weight: nn.Parameter
-    state: AdamState
-    best: Tensor
-    constants: AdamConstants
-
-
 class Optimizer:
     def __init__(self, groups: Sequence[Group], schedule: Schedule) -> None:
         self.schedule = schedule
-        self.groups = [list(_parameters(group, schedule)) for group in groups]
-        self.parameters = [parameter for group in self.groups for parameter in group]
-        self.device = self.parameters[0].weight.device
+        self.groups = [list(_slots(number, group, schedule)) for number, group in enumerate(groups)]
+        self.best = [[slot.weight.detach().clone() for slot in slots] for slots in self.groups]
+        self.slots = [slot for slots in self.groups for slot in slots]
+        self.adam, self.device = ClippedAdam(self.slots, schedule.clip), self.slots[0].weight.device
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Views of all that it keeps, weights included."""
+        """All that it keeps, weights included."""
         return {
-            f"{group}.{number}.{name}": tensor
-            for group, parameters in enumerate(self.groups)
-            for number, (weight, state, best, _) in enumerate(parameters)
-            for name, tensor in {"weight": weight.detach(), "best": best, **state._asdict()}.items()
+            f"{group}.{number}.{name}": tensor.detach()
+            for group, slots in enumerate(self.groups)
+            for number, (slot, best) in enumerate(zip(slots, self.best[group], strict=True))
+            for name, tensor in {"weight": slot.weight, "best": best, **slot.state._asdict()}.items()
         }
 
     def scalars(self, steps: range, total: int) -> Tensor:
-        """(steps, 3): what changes from step to step. It is on the device, so one graph serves all."""
+        """(steps, 3): what changes from step to step. It is on the device, so one CUDA graph serves all."""
         schedule, count = self.schedule, torch.tensor(steps, dtype=torch.float64) + 1
         rising = count / total / schedule.warm_up
         falling = schedule.floor + (1 - schedule.floor) * (1 - count / total) / (1 - schedule.hold)
@@ -53,36 +47,34 @@ class Optimizer:
 
     def step(self, scalars: Tensor) -> None:
         """Use up the gradients. One that is not finite spoils the weights, which `is_finite` then shows."""
-        for parameters in self.groups:
-            grads = [parameter.weight.grad for parameter in parameters if parameter.weight.grad is not None]
-            clip = (self.schedule.clip / nn.utils.get_total_norm(grads)).clamp(max=1)
-            for (weight, state, _, constants), grad in zip(parameters, grads, strict=True):
-                adam_update(weight, grad, state, clip, scalars, constants)
-                weight.grad = None
+        self.adam.step([cast(Tensor, slot.weight.grad) for slot in self.slots], scalars)
+        for slot in self.slots:
+            slot.weight.grad = None
 
     def is_finite(self) -> bool:
-        return bool(nn.utils.get_total_norm([parameter.weight for parameter in self.parameters]).isfinite())
+        return bool(nn.utils.get_total_norm([slot.weight for slot in self.slots]).isfinite())
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Put the running averages in the weights' place for a while."""
-        latest = [parameter.weight.detach().clone() for parameter in self.parameters]
-        for parameter in self.parameters:
-            parameter.weight.detach().copy_(parameter.state.average)
+        latest = [slot.weight.detach().clone() for slot in self.slots]
+        self._set_weights([slot.state.average for slot in self.slots])
         yield
-        for parameter, weight in zip(self.parameters, latest, strict=True):
-            parameter.weight.detach().copy_(weight)
+        self._set_weights(latest)
 
     def keep_as_best(self, group: int) -> None:
-        for parameter in self.groups[group]:
-            parameter.best.copy_(parameter.state.average)
+        for best, slot in zip(self.best[group], self.groups[group], strict=True):
+            best.copy_(slot.state.average)
 
     def restore_best(self) -> None:
-        for parameter in self.parameters:
-            parameter.weight.detach().copy_(parameter.best)
+        self._set_weights([best for group in self.best for best in group])
+
+    def _set_weights(self, weights: Sequence[Tensor]) -> None:
+        for slot, weight in zip(self.slots, weights, strict=True):
+            slot.weight.detach().copy_(weight)
 
 
-def _parameters(group: Group, schedule: Schedule) -> Iterator[_Parameter]:
+def _slots(number: int, group: Group, schedule: Schedule) -> Iterator[AdamSlot]:
     for name, weight in group.module.named_parameters():
         if not weight.requires_grad:
             continue
@@ -92,4 +84,4 @@ def _parameters(group: Group, schedule: Schedule) -> Iterator[_Parameter]:
             lr, l2 = schedule.rate, schedule.l2
         state = AdamState(torch.zeros_like(weight), torch.zeros_like(weight), weight.detach().clone())
         constants = AdamConstants(lr * group.lr_scale, l2, 1 - schedule.beta1, 1 - schedule.beta2)
-        yield _Parameter(weight, state, weight.detach().clone(), constants)
+        yield AdamSlot(weight, state, constants, number)

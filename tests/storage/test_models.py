@@ -38,7 +38,7 @@ def test_a_model_comes_back_the_same(tmp_path, tied):
     loaded = load(tmp_path / "model")
     assert torch.equal(torch.get_rng_state(), random_state)
     assert (loaded.config, loaded.vocabulary, loaded.training) == (model.config, model.vocabulary, False)
-    torch.testing.assert_close(loaded(TOKENS), model(TOKENS), rtol=0, atol=0)
+    torch.testing.assert_close(loaded(TOKENS).logits, model(TOKENS).logits, rtol=0, atol=0)
     assert all(parameter.requires_grad for parameter in loaded.parameters())
 
 
