@@ -1,0 +1,87 @@
+"""All that probes read: a model's states and their controls. results.py explains the names."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from prescient_fast.model.stream import Carried
+from prescient_fast.study.probes.batched import window_directions
+from prescient_fast.study.probes.subject import UNTRAINED, Reader, Subject
+
+WEIGHTED, PROJECTED = "weighted-embedding", "-projected"
+BASELINES = {"word": "unigram", "bag": "constant"}  # probes that are never trained, and ignore their source
+ARORA_A = 1e-3  # in the weighted embedding, a word counts a / (a + its probability)
+
+
+def source_names(subject: Subject, controls: bool) -> list[str]:
+    names = [*subject.layers, WEIGHTED]
+    if controls:
+        suffixes = (UNTRAINED, PROJECTED) if subject.untrained else (PROJECTED,)
+        names += [*subject.cells, "embedding", *(h + suffix for suffix in suffixes for h in subject.layers)]
+    return names
+
+
+class Sources(NamedTuple):
+    subject: Subject
+    word_weights: Tensor  # (vocabulary,), of the weighted embedding
+    context: int  # its length in words
+    projections: Mapping[str, Tensor]  # by the source that each makes
+
+    @property
+    def readers(self) -> list[Reader]:
+        return [reader for reader in (self.subject.reader, self.subject.untrained) if reader is not None]
+
+    def zero_state(self, batch: int) -> Carried:
+        state = {name: x for reader in self.readers for name, x in reader.zero_state(batch).items()}
+        return state | {WEIGHTED: self.word_weights.new_zeros(batch, self.context - 1, dtype=torch.int64)}
+
+    @torch.no_grad()
+    def read(self, tokens: Tensor, state: Carried) -> tuple[dict[str, Tensor], Carried]:
+        embedding, words = self.subject.embedding, torch.cat([state[WEIGHTED], tokens.T], 1)
+        contexts = words.T.unfold(0, self.context, 1).flatten(0, 1)
+        weights = self.word_weights[contexts] / self.context
+        weighted = F.embedding_bag(contexts, embedding, mode="sum", per_sample_weights=weights)
+        found = {"embedding": F.embedding(tokens, embedding), WEIGHTED: weighted.unflatten(0, tokens.shape)}
+        found |= dict.fromkeys(BASELINES.values(), found[WEIGHTED][..., :1])
+        after = {WEIGHTED: words[:, len(tokens) :]}
+        for reader in self.readers:
+            states, carried = reader.read(tokens, state)
+            found, after = found | states, after | carried
+        for name, projection in self.projections.items():
+            found[name] = found[name.removesuffix(PROJECTED)].to(projection.dtype) @ projection
+        return found, after
+
+
+def calibrate(
+    sources: Sources, names: Sequence[str], windows: Sequence[int], tokens: Tensor
+) -> dict[str, Tensor]:
+    """What is fitted to a sample of `tokens` before any probe trains.
+
+    "projection NAME" makes a source, "scale NAME" brings each of its units to about unit size, and
+    "constant WINDOW" is the one vector with the best mean cosine.
+    """
+    subject, horizon, fitted = sources.subject, max(windows), {}
+    found, _ = sources.read(tokens[:-horizon], sources.zero_state(tokens.shape[1]))
+    narrowest = min(found[layer].shape[2] for layer in subject.layers)
+    for name in names:
+        x = found[name.removesuffix(PROJECTED)].flatten(0, 1).float()
+        if name == WEIGHTED:
+            common = _principal_axes(x, 1)
+            fitted[f"projection {name}"] = torch.eye(len(common), device=x.device) - common @ common.T
+        elif name.endswith(PROJECTED):
+            fitted[f"projection {name}"] = _principal_axes(x - x.mean(0), narrowest)
+        x = x @ fitted[f"projection {name}"] if f"projection {name}" in fitted else x
+        sizes = x.square().mean(0).sqrt()  # floored, so that a dead unit's noise is not blown up
+        fitted[f"scale {name}"] = 1 / sizes.clamp(min=max(sizes.median().item() / 2, 1e-6))
+    directions = window_directions(tokens[1:].unfold(0, horizon, 1).flatten(0, 1), windows, subject.embedding)
+    return fitted | {
+        f"constant {n}": x for n, x in zip(windows, F.normalize(directions.mean(1)), strict=True)
+    }
+
+
+def _principal_axes(x: Tensor, count: int) -> Tensor:
+    """(width, count), the strongest last."""
+    return torch.linalg.eigh((x.T @ x).cpu().double()).eigenvectors[:, -count:].to(x)
