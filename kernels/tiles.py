@@ -2,32 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
+from prescient_fast.gpu import INTERPRETER, Gpu, describe  # noqa: F401
 
 _PORTABLE_SHAPES = ((16, 16), (16, 32), (32, 32), (16, 64), (32, 64))  # (units, rows), most programs first
 _HOPPER_CHAINS = ((16,), (16, 16), (32, 32), (32, 32, 16))
 _HOPPER_SIZES = range(256, 1153, 128)  # wider weights no longer fit in registers
 _GRID_ROWS = 65535  # CUDA's limit on a grid's second axis
-
-
-class Gpu(NamedTuple):
-    capability: int  # 90 is sm_90
-    multiprocessors: int
-    shared_memory: int  # bytes that one program may use
-
-
-# The interpreter runs its programs one after another, so none may wait for another.
-INTERPRETER = Gpu(capability=0, multiprocessors=0, shared_memory=99 * 1024)
-
-
-@cache
-def describe(device: torch.device) -> Gpu:
-    if device.type != "cuda":
-        return INTERPRETER
-    gpu: Any = torch.cuda.get_device_properties(device)
-    return Gpu(10 * gpu.major + gpu.minor, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
 
 
 @dataclass(frozen=True)

@@ -1,138 +1,101 @@
-"""The drop-in LSTM. Whatever the kernels cannot do, mistakes included, goes to torch's own `forward`."""
+"""The drop-in LSTM. Whatever we cannot do better, mistakes included, goes to torch's own `forward`."""
 
-from typing import Any
+import threading
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from prescient_fast.nn.routing import (
-    EXPORTED,
-    MALFORMED,
-    Route,
-    arguments_agree,
-    call_as_leaf,
-    runs_on_kernels,
-    stock_twin,
-    weight_shapes,
-)
-from prescient_fast.ops.backend import (
-    device_obstacle,
-    recording_a_graph,
-    requested_backend,
-    transform_obstacle,
-)
-from prescient_fast.ops.lstm import LayerWeights, Shape, State, kernel_obstacle
-from prescient_fast.ops.lstm_fused import fused_layer
-from prescient_fast.ops.packing import Packing
+from prescient_fast.gpu import on_gpu
+from prescient_fast.nn.resets import checked_resets
+from prescient_fast.nn.routing import call_as_leaf, stock_twin
 from prescient_fast.ops.precision import autocast_dtype
+from prescient_fast.ops.reference import LayerWeights as OldLayerWeights
+from prescient_fast.ops.stack import LayerWeights, Sequences, Stack, StackResult, State
+from prescient_fast.ops.stock import stock_stack
+
+
+class States(NamedTuple):
+    outputs: tuple[Any, ...]  # each layer's h, before dropout, shaped like the module's output
+    cells: tuple[Any, ...]  # each layer's c, likewise
+    last: State
+
+
+class _Requests(threading.local):
+    def __init__(self) -> None:
+        self.open: dict[int, list[Any]] = {}
+
+
+_requests = _Requests()
 
 
 class LSTM(nn.LSTM):
     """`torch.nn.LSTM` on fused kernels: the same arguments, parameters, state dict and results."""
 
-    def forward(self, input: Any, hx: Any = None) -> Any:
+    def forward(self, input: Any, hx: Any = None, *, resets: Any = None) -> Any:
+        """Where `resets` is set, that sequence's state is zero before that step."""
         if isinstance(input, torch.fx.Proxy):
             return call_as_leaf(self, input, hx)
-        route = self.route(input, hx)
-        if not runs_on_kernels(route):
+        request = _requests.open.get(id(self))
+        if resets is None and request is None and type(self)._run is LSTM._run:
             return super().forward(input, hx)
-        if isinstance(input, PackedSequence):
-            packing = Packing.of(input.batch_sizes, input.data.device)
-            hx = hx and self.permute_hidden(hx, input.sorted_indices)
-            y, state = self._run_layers(input.data, hx, route, packing)
-            return PackedSequence(y, *input[1:]), self.permute_hidden(state, input.unsorted_indices)
-        if input.dim() == 2:
-            y, (h, c) = self._run_layers(input, hx and (hx[0][:, None], hx[1][:, None]), route, None)
-            return y, (h[:, 0], c[:, 0])
-        x = input.transpose(0, 1) if self.batch_first else input
-        y, state = self._run_layers(x.flatten(0, 1), hx, route, None)
-        y = y.unflatten(0, x.shape[:2])
-        return y.transpose(0, 1) if self.batch_first else y, state
-
-    def route(self, input: Any, hx: Any = None) -> Route:
-        packed = isinstance(input, PackedSequence)
-        x = input.data if packed else input
-        if recording_a_graph():
-            return EXPORTED
-        if not isinstance(x, Tensor) or x.dim() not in ((2,) if packed else (2, 3)):
-            return MALFORMED
-        if obstacle := device_obstacle(x.device):
-            return Route(obstacle)
-        if self.proj_size:
-            return Route("no kernel has projections")
-        if packed:
-            steps, batch = len(input.batch_sizes), int(input.batch_sizes[0])
-        elif x.dim() == 2:
-            steps, batch = x.shape[0], 1
-        else:
-            steps, batch = x.shape[int(self.batch_first)], x.shape[1 - self.batch_first]
-        shape, dtype = Shape(steps, batch, self.hidden_size, packed), _compute_dtype(x)
-        obstacle = kernel_obstacle(x.device, dtype, shape)
-        if obstacle and requested_backend() != "triton":  # torch will check the arguments itself
-            return Route(obstacle)
-
         self._update_flat_weights()
-        batched = [batch] if packed or x.dim() == 3 else []
-        state_shape = (self.num_layers * (1 + self.bidirectional), *batched, self.hidden_size)
-        whole = x.shape[-1] == self.input_size and (not packed or int(input.batch_sizes.sum()) == len(x))
-        if not (whole and arguments_agree(x, hx, state_shape, self._flat_weights, self._weight_shapes())):
-            return MALFORMED
-        if packed and x.is_cuda and torch.cuda.is_current_stream_capturing():
-            return Route("a CUDA graph cannot capture the copy of a packed batch's lengths")
-        return Route(obstacle or transform_obstacle(x, *(hx or ()), *self._flat_weights), shape, dtype)
+        packed = isinstance(input, PackedSequence)
+        resets = None if resets is None else checked_resets(resets, input, self.batch_first)
+        unbatched = not packed and input.dim() == 2
+        if packed:
+            sequences = Sequences(input.data, input.batch_sizes, input.sorted_indices, resets)
+        elif unbatched:
+            sequences, hx = Sequences(input[:, None], resets=resets), hx and (hx[0][:, None], hx[1][:, None])
+        else:
+            sequences = Sequences(input.transpose(0, 1) if self.batch_first else input, resets=resets)
+        outputs, cells, last = self._run(sequences, hx, self._stack(sequences.x, hx, request is not None))
 
-    def _weight_shapes(self) -> list[tuple[int, ...]]:
-        directions = 1 + self.bidirectional
-        inputs = [self.input_size] * directions
-        inputs += [directions * self.hidden_size] * directions * (self.num_layers - 1)
-        return [shape for size in inputs for shape in weight_shapes(size, self.hidden_size, self.bias)]
+        def shaped(y: Tensor) -> Any:
+            if packed:
+                return PackedSequence(y, *input[1:])
+            return y[:, 0] if unbatched else y.transpose(0, 1) if self.batch_first else y
 
-    def _run_layers(self, x: Tensor, hx: Any, route: Route, packing: Packing | None) -> tuple[Tensor, State]:
-        steps, batch, hidden, _ = route.shape
-        directions, per_layer = 1 + self.bidirectional, 4 if self.bias else 2
-        weights: list[Any] = self._flat_weights
+        if request is not None:
+            request[:] = tuple(map(shaped, outputs)), tuple(map(shaped, cells))
+        return shaped(outputs[-1]), (last[0][:, 0], last[1][:, 0]) if unbatched else last
 
-        def mirrored(rows: Tensor) -> Tensor:
-            """Each sequence backwards, so that one kernel serves both directions."""
-            return (
-                rows[packing.mirrored] if packing else rows.unflatten(0, (steps, batch)).flip(0).flatten(0, 1)
-            )
+    def states(self, input: Any, hx: Any = None, *, resets: Any = None) -> States:
+        """Call the module, hooks and all, and return every layer's h and c at every step."""
+        request = _requests.open[id(self)] = []
+        try:
+            output, last = self(input, hx) if resets is None else self(input, hx, resets=resets)
+        finally:
+            del _requests.open[id(self)]
+        return States((*request[0][:-1], output), request[1], last)
 
-        x, states = x.to(route.dtype), []
-        initial = hx or x.new_zeros(2, self.num_layers * directions, batch, hidden)
-        h0, c0 = initial[0].to(x.dtype), initial[1].to(x.dtype)
-        for layer in range(self.num_layers):
-            outputs = []
-            for reverse in range(directions):
-                n = layer * directions + reverse
-                own = LayerWeights(*weights[n * per_layer : (n + 1) * per_layer])
-                y, state = fused_layer(mirrored(x) if reverse else x, (h0[n], c0[n]), own, packing)
-                outputs.append(mirrored(y) if reverse else y)
-                states.append(state)
-            x = torch.cat(outputs, 1) if self.bidirectional else outputs[0]
-            if layer < self.num_layers - 1:
-                x = F.dropout(x, self.dropout, self.training)
-        return x, (torch.stack([h for h, _ in states]), torch.stack([c for _, c in states]))
+    def _run(self, sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
+        return stock_stack(sequences, state, stack)
+
+    def _stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
+        flat: list[Any] = self._flat_weights
+        count = len(flat) // (self.num_layers * (1 + self.bidirectional))
+        groups = [flat[first : first + count] for first in range(0, len(flat), count)]
+        weights = [
+            LayerWeights(*w) if self.bias else LayerWeights(w[0], w[1], None, None, *w[2:]) for w in groups
+        ]
+        dtype, dropout = _compute_dtype(x), self.dropout if self.training else 0.0
+        return Stack(weights, 1 + self.bidirectional, dtype, dtype, dropout, 0.0, every_layer)
 
     def __prepare_scriptable__(self) -> nn.Module:
         return stock_twin(self, LSTM, nn.LSTM)
 
 
-def layer_weights(lstm: nn.LSTM, layer: int = 0, reverse: bool = False) -> LayerWeights:
+def layer_weights(lstm: nn.LSTM, layer: int = 0, reverse: bool = False) -> OldLayerWeights:
     suffix = f"_l{layer}_reverse" if reverse else f"_l{layer}"
     names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh") if lstm.bias else ("weight_ih", "weight_hh")
-    return LayerWeights(*(getattr(lstm, name + suffix) for name in names))
+    return OldLayerWeights(*(getattr(lstm, name + suffix) for name in names))
 
 
 def _compute_dtype(x: Tensor) -> torch.dtype:
     """Under autocast cuDNN's LSTM runs in fp16, even where bf16 was asked for, and so do we."""
-    if (
-        x.is_cuda
-        and torch.backends.cudnn.enabled
-        and x.dtype != torch.float64
-        and torch.is_autocast_enabled()
-    ):
-        return torch.float16
-    return autocast_dtype(x)
+    dtype = autocast_dtype(x)
+    if dtype == torch.bfloat16 and on_gpu(x) and torch.is_autocast_enabled(x.device.type):
+        return torch.float16 if torch.backends.cudnn.enabled else dtype
+    return dtype

@@ -30,13 +30,30 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
+def needs_reference(upstream: Sequence[Tensor | None]) -> bool:
+    """Whether a backward pass must itself be differentiable, or is batched as by `is_grads_batched`."""
+    if torch.compiler.is_compiling():
+        return False
+    return (
+        torch.is_grad_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or any(t is not None and torch._C._functorch.is_legacy_batchedtensor(t) for t in upstream)
+    )
+
+
 def differentiable_gradients(
-    reference: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor | None], upstream: Sequence[Tensor]
+    reference: Callable[..., Sequence[Tensor]],
+    inputs: Sequence[Tensor | None],
+    upstream: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    """The backward pass for `create_graph=True`: autograd through a plain-PyTorch `reference`."""
-    # Fresh views keep apart inputs that are the same tensor, or that depend on each other.
-    views = [None if t is None else t.view_as(t) for t in inputs]
-    wanted = [t for t in views if t is not None and t.requires_grad]
-    with no_autocast(upstream[0]):
-        gradients = iter(torch.autograd.grad(reference(*views), wanted, upstream, create_graph=True))
-    return [next(gradients) if t is not None and t.requires_grad else None for t in views]
+    """The backward pass where `needs_reference`: autograd through a plain-PyTorch `reference`."""
+    create_graph, seeds = torch.is_grad_enabled(), [t for t in upstream if t is not None]
+    with torch.enable_grad(), no_autocast(seeds[0]):
+        # Fresh views keep apart inputs that are the same tensor, or that depend on each other.
+        views = [None if t is None else t.view_as(t) for t in inputs]
+        wanted = [t for t in views if t is not None and t.requires_grad]
+        results = [t for t, seed in zip(reference(*views), upstream, strict=True) if seed is not None]
+        found = iter(
+            torch.autograd.grad(results, wanted, seeds, create_graph=create_graph, allow_unused=True)
+        )
+    return [next(found) if t is not None and t.requires_grad else None for t in views]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from prescient_fast.errors import UserError
+from prescient_fast.gpu import INTERPRETER, describe, only_describing
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -21,28 +22,24 @@ def requested_backend() -> str:
     return backend
 
 
-def interpreting() -> bool:
-    return os.environ.get("TRITON_INTERPRET") == "1"
-
-
 def device_obstacle(device: torch.device) -> str | None:
     """Why no kernel can run on `device`, or None if they can."""
-    backend = requested_backend()
-    if backend == "torch":
+    if requested_backend() == "torch":
         return "PRESCIENT_BACKEND is torch"
-    if device.type != "cuda" and not (device.type == "cpu" and backend == "triton" and interpreting()):
+    gpu = describe(device)
+    if gpu is None and device.type != "cuda":
         return f"the tensors are on the {device.type} device"
-    if not _HAS_TRITON:
-        return "Triton is not installed"
-    if device.type == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0)):
+    if gpu is None or (gpu.capability < 80 and gpu != INTERPRETER):
         return "the kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    if not _HAS_TRITON and not only_describing():
+        return "Triton is not installed"
     return None
 
 
 def dtype_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
     if dtype not in _DTYPES:
         return f"no kernel takes {dtype}"
-    if device.type == "cpu" and dtype not in INTERPRETED_DTYPES:
+    if dtype not in INTERPRETED_DTYPES and describe(device) == INTERPRETER:
         return f"Triton's interpreter computes wrongly in {dtype}"
     return None
 

@@ -8,20 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import on_gpu
+
+_CUDA: Any = torch.backends.cudnn  # its setting is the parent of both below
 _MATMUL: Any = torch.backends.cuda.matmul
 _RNN: Any = torch.backends.cudnn.rnn
 _matmul_setting = threading.RLock()  # it is global, so overlapping changes would restore the wrong value
 
 
 def tf32_in_linear(x: Tensor) -> bool:
-    return x.is_cuda and x.dtype == torch.float32 and _MATMUL.fp32_precision == "tf32"
+    return on_gpu(x) and x.dtype == torch.float32 and _MATMUL.fp32_precision == "tf32"
 
 
 def tf32_in_lstm(x: Tensor) -> bool:
     """cuDNN has its own setting, which allows TF32 by default."""
     if not torch.backends.cudnn.enabled:
         return tf32_in_linear(x)
-    return x.is_cuda and x.dtype == torch.float32 and _RNN.fp32_precision == "tf32"
+    return on_gpu(x) and x.dtype == torch.float32 and _RNN.fp32_precision == "tf32"
 
 
 @contextlib.contextmanager
@@ -35,9 +38,22 @@ def _fp32_precision(backend: Any, precision: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def strict_fp32() -> Iterator[None]:
-    """No TF32, in LSTMs or in matrix products, ours or torch's."""
-    with _fp32_precision(_MATMUL, "ieee"), _fp32_precision(_RNN, "ieee"):
+    """No TF32, in LSTMs or in matrix products, ours or torch's.
+
+    A setting that is written no longer follows its parent, so only those that ignore it are written.
+    """
+    inherited = _CUDA.fp32_precision == torch.backends.fp32_precision  # type: ignore[attr-defined]
+    changed = [(_CUDA, "none" if inherited else _CUDA.fp32_precision)]
+    try:
+        _CUDA.fp32_precision = "ieee"
+        for backend in (_MATMUL, _RNN):
+            if backend.fp32_precision == "tf32":
+                changed.append((backend, "tf32"))
+                backend.fp32_precision = "ieee"
         yield
+    finally:
+        for backend, before in changed:
+            backend.fp32_precision = before
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:
@@ -66,7 +82,7 @@ def product(a: Tensor, b: Tensor, dtype: torch.dtype, tf32: bool | None = None) 
             return product(a, b, dtype)
     if dtype == a.dtype:
         return torch.mm(a, b)
-    if a.is_cuda and a.itemsize == 2:
+    if on_gpu(a) and a.itemsize == 2:
         return torch.mm(a, b, out_dtype=torch.float32).to(dtype)
     return torch.mm(a.float(), b.float()).to(dtype)
 

@@ -1,11 +1,13 @@
 """The operations in naive PyTorch: their specification, and their path for second derivatives."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from prescient_fast.ops import stack as stacks
 from prescient_fast.ops.precision import at_least_fp32
 
 State = tuple[Tensor, Tensor]  # h and c, each (batch, hidden)
@@ -39,6 +41,74 @@ def lstm_rows(
         outputs.append(o.sigmoid() * cell.tanh())
         h, c = torch.cat([outputs[-1], h[live:]]), torch.cat([cell, c[live:]])
     return torch.cat(outputs).to(x.dtype), h.to(state[0].dtype), c.to(state[1].dtype)
+
+
+def lstm_stack(
+    sequences: stacks.Sequences,
+    state: State | None,
+    stack: stacks.Stack,
+    masks: Sequence[tuple[Tensor | None, Tensor | None]] | None = None,
+) -> stacks.StackResult:
+    """`masks` says what each layer keeps of its input and recurrent weights. Without it they are drawn."""
+    x, batch_sizes, order, resets = sequences
+    sizes = [x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist()
+    order = torch.arange(sizes[0], device=x.device) if order is None else order
+    cuts = None if resets is None else (resets != 0)[:, order, None]
+    dtype, directions = at_least_fp32(stack.dtype), stack.directions
+    rows, outputs, cells, last = x.to(dtype).flatten(0, -2), [], [], []
+    for layer in range(len(stack.weights) // directions):
+        input_mask, weight_mask = masks[layer] if masks else (None, None)
+        rows, halves = _dropped(rows, stack.dropout if layer else 0.0, input_mask), []
+        for reverse in range(directions):
+            n = layer * directions + reverse
+            given: list[Any] = [w if w is None else w.to(dtype) for w in stack.weights[n]]
+            kept = None if weight_mask is None else weight_mask[reverse]
+            given[1] = _dropped(given[1], stack.weight_dropout, kept)
+            zeros = [rows.new_zeros(sizes[0], size) for size in (given[1].shape[1], len(given[1]) // 4)]
+            h, c = zeros if state is None else (part[n, order].to(dtype) for part in state)
+            *history, h, c = _walk(rows.split(sizes), h, c, stacks.LayerWeights(*given), cuts, bool(reverse))
+            halves.append(history)
+            last.append((h[order.argsort()], c[order.argsort()]))
+        rows, cell = (torch.cat(parts, 1) for parts in zip(*halves, strict=True))
+        outputs.append(rows.to(stack.dtype).unflatten(0, x.shape[:-1]))
+        cells.append(cell.to(stack.state_dtype).unflatten(0, x.shape[:-1]))
+    h, c = (torch.stack(parts).to(stack.state_dtype) for parts in zip(*last, strict=True))
+    if stack.every_layer:
+        return stacks.StackResult(tuple(outputs), tuple(cells), (h, c))
+    return stacks.StackResult((outputs[-1],), (), (h, c))
+
+
+def _walk(
+    steps: Sequence[Tensor],
+    h: Tensor,
+    c: Tensor,
+    weights: stacks.LayerWeights,
+    cuts: Tensor | None,
+    reverse: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Every row's h and c, then each sequence's last."""
+    hs, cs = list(steps), list(steps)
+    for t in reversed(range(len(steps))) if reverse else range(len(steps)):
+        live = len(steps[t])
+        h_before, c_before = h[:live], c[:live]
+        if cuts is not None and t + reverse < len(steps):  # a cut at t lies between the steps t - 1 and t
+            crossing = torch.arange(live, device=h.device)[:, None] < len(steps[t + reverse])
+            cut = cuts[t + reverse, :live] & crossing
+            h_before, c_before = h_before.masked_fill(cut, 0), c_before.masked_fill(cut, 0)
+        sums = F.linear(steps[t], weights.input, weights.input_bias)
+        i, f, g, o = (sums + F.linear(h_before, weights.recurrent, weights.recurrent_bias)).chunk(4, 1)
+        cs[t] = f.sigmoid() * c_before + i.sigmoid() * g.tanh()
+        hs[t] = o.sigmoid() * cs[t].tanh()
+        if weights.projection is not None:
+            hs[t] = F.linear(hs[t], weights.projection)
+        h, c = torch.cat([hs[t], h[live:]]), torch.cat([cs[t], c[live:]])
+    return torch.cat(hs), torch.cat(cs), h, c
+
+
+def _dropped(values: Tensor, share: float, kept: Tensor | None) -> Tensor:
+    if kept is None:
+        return F.dropout(values, share)
+    return values * kept * (1 / (1 - share) if share < 1 else 0.0)
 
 
 class Targets(NamedTuple):

@@ -1,0 +1,62 @@
+"""What every way of running a stack of LSTM layers takes and gives."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+State = tuple[Tensor, Tensor]  # h and c, each (layers * directions, batch, width)
+
+
+class LayerWeights(NamedTuple):
+    """One direction of one layer, in torch's order."""
+
+    input: Tensor  # (4 * hidden, input)
+    recurrent: Tensor  # (4 * hidden, hidden)
+    input_bias: Tensor | None = None
+    recurrent_bias: Tensor | None = None
+    projection: Tensor | None = None  # (proj_size, hidden); no kernel takes one
+
+
+class Sequences(NamedTuple):
+    """A batch. The state and `resets` are in the user's order, also where packing has sorted the rows."""
+
+    x: Tensor  # (steps, batch, input) with any strides, or (rows, input) if packed
+    batch_sizes: Tensor | None = None  # as in a PackedSequence
+    order: Tensor | None = None  # its `sorted_indices`
+    resets: Tensor | None = None  # (steps, batch) with any strides and dtype: 1 where a segment begins
+
+
+class Stack(NamedTuple):
+    weights: list[LayerWeights]  # layer by layer, the forward direction and then the reverse
+    directions: int
+    dtype: torch.dtype  # of the products and the outputs; the input, state and weights may be wider
+    state_dtype: torch.dtype  # of the last state and the cells
+    dropout: float = 0.0  # between layers
+    weight_dropout: float = 0.0  # of the recurrent weights: DropConnect
+    every_layer: bool = False  # return each layer's output and cells, and not just the last output
+
+
+class StackResult(NamedTuple):
+    outputs: tuple[Tensor, ...]  # before dropout, shaped like x but for the last axis: forward, then reverse
+    cells: tuple[Tensor, ...]  # likewise; empty without `every_layer`
+    last: State
+
+
+class Call(NamedTuple):
+    """All that the choice of kernel knows about a call."""
+
+    steps: int
+    batch: int
+    inputs: int
+    hidden: int
+    layers: int
+    directions: int
+    dtype: torch.dtype
+    tf32: bool  # fp32 whose products may be rounded to 11 bits
+    gradients: bool
+    packed: bool = False
+    resets: bool = False
+    every_layer: bool = False
+    dropout: bool = False
+    weight_dropout: bool = False
