@@ -1,5 +1,6 @@
 """The `prescient` command."""
 
+import io
 import sys
 from typing import NoReturn
 
@@ -29,6 +30,8 @@ def _commands() -> None:
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run a command and exit. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is: not every terminal has every letter
     try:
         status = app(arguments or ["--help"], prog_name="prescient", standalone_mode=False)
     except UserError as error:

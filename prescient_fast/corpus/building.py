@@ -3,27 +3,23 @@
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from prescient_fast.corpus.articles import find_articles, hold_back, split_in_three
+from prescient_fast.corpus.overlap import check_overlap
 from prescient_fast.corpus.settings import MAX_VOCABULARY, CorpusSettings
 from prescient_fast.corpus.source import Source
-from prescient_fast.corpus.token_file import Span, TokenFile
+from prescient_fast.corpus.token_file import Part, Span, TokenFile
 from prescient_fast.corpus.tokenizer import EOS, UNK, Tokenizer, looks_like_prose
 from prescient_fast.corpus.vocabulary import Vocabulary, write_words
 from prescient_fast.errors import UserError
 from prescient_fast.files import write_json
 
 DEFAULT_FUTURE_SHARE = 0.1
+DEFAULT_MAX_OVERLAP = 0.1
 SAMPLE = 200_000  # characters that tell prose from tokenised text
 FEWEST_TOKENS = 20  # in each split
-
-
-class Part(NamedTuple):
-    text: TokenFile
-    articles: list[Span]
 
 
 def build(
@@ -41,6 +37,7 @@ def build(
     else:
         spans = split_in_three(texts["train"])
         parts = {name: _part(texts["train"], span, name) for name, span in spans.items()}
+    held_back = "" if vocabulary else ", held back"  # a model that came with its vocabulary may have seen it
     vocabulary = vocabulary or _choose_words(parts["train"], prose, settings)
 
     if source := sources.get("future"):
@@ -51,8 +48,10 @@ def build(
         text, articles = parts["train"]
         kept, held = hold_back(articles, settings.future_share or DEFAULT_FUTURE_SHARE)
         parts["train"], parts["future"] = Part(text, kept), Part(text, held)
-        future_text = f"{len(held)} of the training text's {len(articles)} articles or passages, held back"
-    _refuse_copies(texts)
+        future_text = f"{len(held)} of the training text's {len(articles)} articles or passages{held_back}"
+    caveats = check_overlap(
+        parts, DEFAULT_MAX_OVERLAP if settings.max_overlap is None else settings.max_overlap
+    )
 
     counts = {name: _write_tokens(part, vocabulary, folder / f"{name}.npy") for name, part in parts.items()}
     np.save(folder / "counts.npy", counts["train"])
@@ -61,14 +60,15 @@ def build(
     facts = {
         "tokenizer": asdict(vocabulary.tokenizer),
         "prose": prose,
+        "caveats": caveats,
         "future_text": future_text,
         "unknown": {name: 0 if unk is None else int(counted[unk]) for name, counted in counts.items()},
         "hashes": {name: text.sha256 for name, text in texts.items()},
         "articles": {name: _offsets(part.articles) for name, part in parts.items()},
     }
-    write_json(folder / "corpus.json", facts)
     for text in texts.values():
         text.path.unlink()
+    write_json(folder / "corpus.json", facts)
 
 
 def _is_prose(source: Source, settings: CorpusSettings) -> bool:
@@ -115,16 +115,6 @@ def _choose_words(train: Part, prose: bool, settings: CorpusSettings) -> Vocabul
     if prose or settings.tokenize == "spaces":
         return Vocabulary(words, Tokenizer("prose" if prose else "spaces", settings.lowercase))
     return Vocabulary(words, Tokenizer.for_words(train.text.words))
-
-
-def _refuse_copies(texts: dict[str, TokenFile]) -> None:
-    """Text that is trained on must not be scored, and future text must be new to the base."""
-    for name, text in texts.items():
-        for trained in {"train", "future"} & texts.keys() - {name}:
-            if text.sha256 == texts[trained].sha256:
-                raise UserError(
-                    f"the {trained} and {name} texts are the same ({text.name}): they must differ"
-                )
 
 
 def _write_tokens(part: Part, vocabulary: Vocabulary, path: Path) -> np.ndarray:

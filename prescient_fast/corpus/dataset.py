@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import os
-import shutil
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -19,12 +16,13 @@ from prescient_fast.corpus.source import Source, file_source, folder_sources
 from prescient_fast.corpus.tokenizer import UNK, Tokenizer
 from prescient_fast.corpus.vocabulary import Vocabulary, read_words
 from prescient_fast.errors import UserError
-from prescient_fast.files import UNFINISHED, atomic_folder, read_json
+from prescient_fast.files import atomic_folder, cache_folder, checksum, read_json
 
 __all__ = ["Corpus", "CorpusSettings", "load_corpus"]
 
 SPLITS = ("train", "valid", "test", "future")
-CACHE_VERSION = 1  # goes up whenever the same text and settings would give other tokens
+CHECKSUMS = "checksums.txt"
+CACHE_VERSION = 2  # goes up whenever the same text and settings would give other tokens
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,27 +39,25 @@ class Corpus:
     is_wikitext_2: bool
     future_text: str  # what `future` is, in words
     notes: list[str]  # choices made for the user, to announce
+    caveats: list[str]  # what a reader of the results must know
 
 
 def load_corpus(settings: CorpusSettings, vocabulary: Vocabulary | None = None) -> Corpus:
     """Read the texts of `settings`, under a model's `vocabulary` or one made from the training text."""
     sources = _find_sources(settings)
-    folder = _cache_root() / _cache_key(sources, settings, vocabulary)
-    with suppress(OSError, ValueError, KeyError, EOFError):  # not cached yet, or damaged
-        return _open(folder, settings)
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):  # ranks and runs that start together build it once
-            with suppress(OSError, ValueError, KeyError, EOFError):
-                return _open(folder, settings)
-            for abandoned in folder.parent.glob(f".{folder.name}.*{UNFINISHED}"):
-                shutil.rmtree(abandoned)
-            with atomic_folder(folder) as draft:
-                build(sources, settings, vocabulary, draft)
-    except OSError as error:
-        advice = "set PRESCIENT_CACHE to another folder"
-        raise UserError(f"cannot cache tokens in {folder.parent} ({error.strerror}): {advice}") from error
-    return _open(folder, settings)
+    folder = cache_folder() / _cache_key(sources, settings, vocabulary)
+    if not _is_whole(folder):
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):  # ranks and runs that start together build it once
+                if not _is_whole(folder):
+                    with atomic_folder(folder) as draft:
+                        build(sources, settings, vocabulary, draft)
+                        (draft / CHECKSUMS).write_text(_checksums(draft))
+        except OSError as error:
+            advice = "set PRESCIENT_CACHE to another folder"
+            raise UserError(f"cannot cache tokens in {folder.parent} ({error.strerror}): {advice}") from error
+    return _open(folder, settings, vocabulary)
 
 
 def _find_sources(settings: CorpusSettings) -> dict[str, Source]:
@@ -83,11 +79,6 @@ def _find_sources(settings: CorpusSettings) -> dict[str, Source]:
     return sources
 
 
-def _cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "prescient-fast"
-    return Path(os.environ.get("PRESCIENT_CACHE") or default).expanduser()
-
-
 def _cache_key(sources: dict[str, Source], settings: CorpusSettings, vocabulary: Vocabulary | None) -> str:
     """From the texts' contents, so that a moved corpus is found and an edited one is read again."""
     texts = {name: source.fingerprint for name, source in sources.items()}
@@ -96,12 +87,24 @@ def _cache_key(sources: dict[str, Source], settings: CorpusSettings, vocabulary:
     return hashlib.sha256(json.dumps([CACHE_VERSION, texts, options, words]).encode()).hexdigest()[:24]
 
 
-def _open(folder: Path, settings: CorpusSettings) -> Corpus:
-    facts = read_json(folder / "corpus.json")
-    vocabulary = Vocabulary(read_words(folder / "vocab.txt"), Tokenizer(**facts["tokenizer"]))
-    counts = np.load(folder / "counts.npy")
-    if len(counts) != len(vocabulary):
-        raise ValueError("vocab.txt was cut short")
+def _checksums(folder: Path) -> str:
+    names = ("corpus.json", "vocab.txt", "counts.npy", *(f"{split}.npy" for split in SPLITS))
+    return "".join(f"{checksum(folder / name)} {name}\n" for name in names)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return (folder / CHECKSUMS).read_text() == _checksums(folder)
+    except (OSError, UnicodeError):
+        return False
+
+
+def _open(folder: Path, settings: CorpusSettings, vocabulary: Vocabulary | None) -> Corpus:
+    facts, counts = read_json(folder / "corpus.json"), np.load(folder / "counts.npy")
+    if vocabulary is None:
+        vocabulary = Vocabulary(
+            read_words(folder / "vocab.txt"), Tokenizer(**facts["tokenizer"]), counts.tolist()
+        )
     # Copy-on-write, since torch warns of arrays that are read-only.
     tokens = {name: np.load(folder / f"{name}.npy", mmap_mode="c") for name in SPLITS}
     sizes = {name: len(tokens[name]) for name in ("train", "valid", "test")}
@@ -126,5 +129,6 @@ def _open(folder: Path, settings: CorpusSettings) -> Corpus:
         is_wikitext_2=is_wikitext_2,
         future_text=facts["future_text"],
         notes=notes,
+        caveats=facts["caveats"],
         **tokens,
     )

@@ -18,6 +18,7 @@ class CorpusSettings:
     lowercase: bool = False
     max_vocabulary: int | None = None
     min_count: int | None = None  # by default 2 for prose, and 1 for text that is already tokenised
+    max_overlap: float | None = None  # the share of one split that may be in another: by default 0.1
 
     def __post_init__(self) -> None:
         if self.tokenize not in ("auto", "prose", "spaces"):
@@ -28,5 +29,7 @@ class CorpusSettings:
             raise UserError("give --future-data or --future-share, not both")
         if self.max_vocabulary is not None and not 3 <= self.max_vocabulary <= MAX_VOCABULARY:
             raise UserError(f"--max-vocabulary must be from 3 to {MAX_VOCABULARY:,}")
+        if self.max_overlap is not None and not 0 <= self.max_overlap <= 1:
+            raise UserError(f"corpus.max_overlap must be from 0 to 1, not {self.max_overlap}")
         if self.min_count is not None and self.min_count < 1:
             raise UserError(f"--min-count must be at least 1, not {self.min_count}")

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,16 +48,27 @@ class TokenFile:
     def read(self, start: int, stop: int) -> np.ndarray:
         return np.fromfile(self.path, np.int32, stop - start, offset=4 * start)
 
-    def strides(self, spans: Iterable[Span]) -> Iterator[np.ndarray]:
+    def strides(self, spans: Iterable[Span], size: int = STRIDE) -> Iterator[np.ndarray]:
         for start, stop in spans:
-            for first in range(start, stop, STRIDE):
-                yield self.read(first, min(first + STRIDE, stop))
+            for first in range(start, stop, size):
+                yield self.read(first, min(first + size, stop))
 
     def counts(self, spans: Iterable[Span]) -> np.ndarray:
         counts = np.zeros(len(self.words), np.int64)
         for tokens in self.strides(spans):
             np.add.at(counts, tokens, 1)
         return counts
+
+
+class Part(NamedTuple):
+    """A split: some or all of a text's articles."""
+
+    text: TokenFile
+    articles: list[Span]
+
+    def joined_spans(self) -> list[Span]:
+        starts, stops = (set(ends) for ends in zip(*self.articles, strict=True))
+        return list(zip(sorted(starts - stops), sorted(stops - starts), strict=True))
 
 
 class _Packed(dict[str, bytes]):

@@ -10,18 +10,16 @@ from typing import Literal, NamedTuple
 EOS, UNK = "<eos>", "<unk>"
 
 # Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana and Han. Each character is a token.
-UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
-    "\uff66-\uff9f\U00020000-\U0003ffff"
-)
+HAN_AND_KANA = "\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff" + HAN_AND_KANA
 STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 ENDINGS = {
     "apostrophe": re.compile(r"(?<=.)(?=')"),
     "penn": re.compile(r"(?<=.)(?=(?:n't|'(?:s|m|d|re|ve|ll))$)", re.IGNORECASE),
 }
 JOINER = re.compile(r"(-|(?<=\d)[.,](?=\d))")
-# Prose never leaves these standing alone, so they show that a line is already tokenised.
-SPLIT_OFF = frozenset([".", ",", "(", ")", "'s", "@-@", "@,@", "@.@"])
+# Tokenised corpora keep these whole, so they are one word even where unknown: "U.K.", "Salon.com", ".255".
+DOTTED = re.compile(r"(?:[A-Za-z]{1,2}\.){2,}|[A-Za-z]+(?:\.[a-z\d]+)+|\.\d+")
 LONGEST_MERGE = 8  # pieces in a known word such as "U.S.A."
 
 
@@ -35,8 +33,8 @@ class Tokenizer:
     """How text becomes tokens. It is saved with a model, so that new text is split as its corpus was.
 
     `mode` is "prose" to split punctuation from words, "spaces" to split at white space alone, or
-    "tokenised" for a corpus that came already split: its words, and lines like its own, stay as they are,
-    and all else is read as prose.
+    "tokenised" for a corpus that came already split: its words stay as they are, and all else is read
+    as prose. In every mode, what lies between two spaces is split without regard to the rest of its line.
     """
 
     mode: Literal["prose", "spaces", "tokenised"] = "prose"
@@ -61,10 +59,7 @@ class Tokenizer:
 
     def takes_as_is(self, line: str) -> bool:
         """Whether `line` is split at white space alone."""
-        if self.mode != "tokenised":
-            return self.mode == "spaces"
-        chunks = line.split()
-        return not SPLIT_OFF.isdisjoint(chunks) or chunks[:1] == chunks[-1:] == ["="]  # a WikiText heading
+        return self.mode == "spaces"
 
     def split(self, line: str, known: Container[str] = ()) -> list[str]:
         return [token.text for token in self.tokens(line, known)]
@@ -73,11 +68,11 @@ class Tokenizer:
         """The tokens of `line`, without `<eos>`. `known` is the vocabulary, whose words stay whole."""
         if self.mode == "prose":  # its corpus was split before there was a vocabulary
             known = ()
-        tokens, as_is = [], self.takes_as_is(line)
+        tokens = []
         for chunk in line.split():
             if chunk in known:
                 tokens.append(Token(chunk, chunk))
-            elif as_is or (chunk.isascii() and chunk.isalnum()):
+            elif self.mode == "spaces" or (chunk.isascii() and chunk.isalnum()) or self._fold(chunk) in known:
                 tokens.append(Token(self._fold(chunk), chunk))
             else:
                 tokens += self._merge_known(list(self._pieces(chunk)), known)
@@ -106,10 +101,11 @@ class Tokenizer:
         while start < len(pieces):
             token, stop = pieces[start], start + 1
             for end in range(start + 2, min(start + LONGEST_MERGE, len(pieces)) + 1):
-                if pieces[end - 1].text == "@-@":  # "B-52" is not WikiText's "B-" and then "52"
+                # "B-52" is not WikiText's "B-" and then "52", nor is "3.500" its "3" and ".500".
+                if pieces[end - 1].text == "@-@" or pieces[start].text == "@.@":
                     break
                 typed = "".join(piece.typed for piece in pieces[start:end])
-                if (text := self._fold(typed.translate(STRAIGHT_QUOTES))) in known:
+                if (text := self._fold(typed.translate(STRAIGHT_QUOTES))) in known or DOTTED.fullmatch(typed):
                     token, stop = Token(text, typed), end
             merged.append(token)
             start = stop
@@ -128,8 +124,13 @@ def _piece_pattern() -> re.Pattern[str]:
 
 def looks_like_prose(sample: str) -> bool:
     """Whether punctuation clings to the words, or a script without spaces runs on, in 1 chunk of 100."""
-    signs = re.findall(
-        rf"[^\s\d.,!?;][,!?;\u060c\u061f\u0964](?=\s)|[^\s.]\.$|[{UNSPACED}]{{12,}}", sample, re.M
+    clinging = (
+        rf"[^\s\d.,!?;][,!?;\u060c\u061f\u0964](?=\s)|[^\s.]\.$|[{UNSPACED}][\u3001\u3002\uff01\uff0c\uff1f]"
     )
-    sentence_ends = re.findall(r"[^\s.]{4}\. ", sample)  # longer than most abbreviations
-    return 100 * (len(signs) + len(sentence_ends)) > len(sample.split())
+    signs = len(re.findall(rf"{clinging}|[{UNSPACED}]{{12,}}", sample, re.M))
+    signs += len(re.findall(r"[^\s.]{4}\. ", sample))  # longer than most abbreviations
+    # Most Chinese and Japanese words have one or two characters, and most clauses have more.
+    runs = re.findall(f"[{HAN_AND_KANA}]+", sample)
+    if 2 * (clauses := sum(len(run) > 2 for run in runs)) > len(runs):
+        signs += clauses
+    return 100 * signs > len(sample.split())

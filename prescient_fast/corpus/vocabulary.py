@@ -14,8 +14,11 @@ from prescient_fast.files import write_text
 class Vocabulary:
     """Words in the order of their ids. The default tokenizer follows the conventions that they show."""
 
-    def __init__(self, words: Iterable[str], tokenizer: Tokenizer | None = None) -> None:
+    def __init__(
+        self, words: Iterable[str], tokenizer: Tokenizer | None = None, counts: list[int] | None = None
+    ) -> None:
         self.words = list(words)
+        self.counts = counts  # of each word in the model's training text, where that is known
         self.ids = {word: index for index, word in enumerate(self.words)}
         if len(self.ids) < len(self.words):
             raise UserError(f"the vocabulary repeats {Counter(self.words).most_common(1)[0][0]!r}")

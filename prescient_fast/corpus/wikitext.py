@@ -1,5 +1,6 @@
 """WikiText (Merity, Xiong, Bradbury and Socher, 2016; CC BY-SA), from the Hugging Face Hub."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -95,8 +96,12 @@ def _download(file: str) -> str:
     except Exception as error:  # the Hub's HTTP client, and so its errors, change between releases
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:120] or type(error).__name__
         option = "--future-data" if file == LARGE_FILE else "--data"
+        advice = "check the network"
+        if huggingface_hub.constants.HF_HUB_OFFLINE:  # the Hub's client takes either name for it
+            name = "HF_HUB_OFFLINE" if os.environ.get("HF_HUB_OFFLINE") else "TRANSFORMERS_OFFLINE"
+            cause, advice = f"{name} is set, and it is not in the Hub's cache", f"unset {name}"
         raise UserError(
-            f"cannot download {REPOSITORY} ({cause}): check the network, or give {option} a local copy"
+            f"cannot download {REPOSITORY} ({cause}): {advice}, or give {option} a local copy"
         ) from error
     finally:
         huggingface_hub.logging.set_verbosity(verbosity)

@@ -22,10 +22,11 @@ CONFIG, WEIGHTS, WORDS = "config.json", "model.safetensors", "vocab.txt"
 def save(model: LanguageModel, folder: Path | str) -> None:
     """Write `model`'s three files in `folder`, over any of the same names."""
     config = {"model": asdict(model.config), "tokenizer": asdict(model.vocabulary.tokenizer)}
+    metadata = {"words": _checksum(model.vocabulary.words), "counts": json.dumps(model.vocabulary.counts)}
     with atomic_folder(Path(folder)) as draft:
         write_json(draft / CONFIG, config)
         write_words(draft / WORDS, model.vocabulary.words)
-        save_tensors(draft / WEIGHTS, model.state_dict(), {"words": _checksum(model.vocabulary.words)})
+        save_tensors(draft / WEIGHTS, model.state_dict(), metadata)
 
 
 def load(folder: Path | str, device: torch.device | str = "cpu") -> LanguageModel:
@@ -43,7 +44,9 @@ def load(folder: Path | str, device: torch.device | str = "cpu") -> LanguageMode
             f"{folder / WORDS} is damaged: it is not the vocabulary that {WEIGHTS} was saved with"
         )
     try:
-        vocabulary = Vocabulary(words, Tokenizer(**saved["tokenizer"]))
+        vocabulary = Vocabulary(
+            words, Tokenizer(**saved["tokenizer"]), json.loads(metadata.get("counts", "null"))
+        )
         with torch.device("meta"):  # draws no random numbers and takes no memory
             model = LanguageModel(_model_config(**saved["model"]), vocabulary)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:

@@ -48,6 +48,7 @@ def test_a_folder_gives_its_own_tokens(folder, tmp_path):
     assert dict(zip(corpus.vocabulary.words, corpus.counts, strict=True)) == Counter(
         tokens_of(TEXTS["train"])
     )
+    assert corpus.vocabulary.counts == corpus.counts.tolist()
     assert corpus.hashes["test"] == hashlib.sha256(TEXTS["test"].encode()).hexdigest()
     assert isinstance(corpus.train, np.memmap) and corpus.train.dtype == np.int32
     assert (corpus.future_text, corpus.is_wikitext_2) == ("future.txt", False)
@@ -75,7 +76,7 @@ def test_the_size_of_the_pieces_read_changes_nothing(folder, tmp_path, monkeypat
     whole = load(folder)
     monkeypatch.setenv("PRESCIENT_CACHE", str(tmp_path / "another"))
     monkeypatch.setattr(text, "BLOCK", 7)
-    monkeypatch.setattr(token_file, "STRIDE", 53)
+    monkeypatch.setattr(token_file.TokenFile.strides, "__defaults__", (53,))
     monkeypatch.setattr(articles_module, "STRIDE", 53)
     monkeypatch.setattr(token_file, "REMEMBERED_CHUNKS", 3)
     pieces = load(folder)
@@ -134,7 +135,8 @@ def test_vocabulary_limits(tmp_path):
 def test_a_models_vocabulary_is_used_as_it_is(tmp_path):
     vocabulary = Vocabulary(["The", "cat", ",", "didn", "'t", "'s", "<unk>", "<eos>"])
     corpus = load(write(tmp_path / "all.txt", PROSE), vocabulary)
-    assert corpus.vocabulary == vocabulary
+    assert corpus.vocabulary == vocabulary and corpus.vocabulary.counts is None
+    assert "held back" not in corpus.future_text
     assert " ".join(words_of(corpus, "train")[:8]) == "The cat , <unk> <unk> , didn 't"
 
 
@@ -147,12 +149,14 @@ def test_the_cache_is_reused_until_the_text_changes(folder, monkeypatch):
     assert "cat" not in words_of(load(folder), "test")
 
 
-@pytest.mark.parametrize("name", ["train.npy", "counts.npy", "vocab.txt", "corpus.json"])
-def test_a_damaged_cache_is_rebuilt(folder, cache, name):
+@pytest.mark.parametrize("name", ["train.npy", "counts.npy", "vocab.txt", "corpus.json", "checksums.txt"])
+@pytest.mark.parametrize("spoil", [lambda old: old[:-20], lambda old: old[:-4] + b"\1" + old[-3:]])
+def test_a_damaged_cache_is_rebuilt(folder, cache, name, spoil):
     expected = words_of(load(folder), "train")
     (file,) = cache.glob(f"*/{name}")
-    file.write_bytes(file.read_bytes()[:-20])
-    assert words_of(load(folder), "train") == expected
+    whole = file.read_bytes()
+    file.write_bytes(spoil(whole))
+    assert words_of(load(folder), "train") == expected and file.read_bytes() == whole
 
 
 def test_the_demo_shares_no_passage_between_splits():
@@ -170,7 +174,7 @@ def test_the_demo_shares_no_passage_between_splits():
     [
         ("valid.txt", "\n \n", r"valid\.txt is empty"),
         ("valid.txt", "too few words\n", r"valid\.txt is too short"),
-        ("valid.txt", TEXTS["train"], "train and valid texts are the same"),
+        ("valid.txt", TEXTS["train"], "100% of the valid text is also in the train text"),
         ("dev.txt", "words", "several valid files"),
         ("test.txt", None, "has no test file"),
     ],
@@ -188,7 +192,7 @@ def test_a_bad_folder_is_named_and_leaves_nothing(folder, cache, name, content, 
     [
         ({"future_data": "absent.txt"}, "cannot read absent.txt"),
         ({"future_data": "rows.jsonl.gz"}, "not plain text"),
-        ({"future_data": "data/test.txt"}, "future and test texts are the same"),
+        ({"future_data": "data/test.txt"}, "100% of the test text is also in the future text"),
         ({"future_data": "a.txt", "future_share": 0.1}, "not both"),
         ({"future_share": 1.0}, "between 0 and 1"),
         ({"min_count": 10**6}, "lower --min-count"),

@@ -6,7 +6,7 @@ from prescient_fast.corpus.tokenizer import Tokenizer, looks_like_prose
 from prescient_fast.corpus.vocabulary import Vocabulary, read_words, write_words
 from prescient_fast.errors import UserError
 
-WIKITEXT = Vocabulary(["<eos>", "<unk>", "@-@", "'s", "The", "U.S.", "Mr.", "B-", ".", ","])
+WIKITEXT = Vocabulary(["<eos>", "<unk>", "@-@", "'s", "The", "U.S.", "Mr.", "B-", ".5", ".", ","])
 PENN = Vocabulary(["<eos>", "N", "n't", "'s", "do", "mr."])
 
 
@@ -39,8 +39,10 @@ def test_prose_in_any_script(line, tokens):
             "Mr. Li 's well @-@ known 1 @,@ 000 @.@ 5 ( U.S. ) .",
         ),
         (WIKITEXT, "B-52s don’t.", "B @-@ 52s don 't ."),
-        (WIKITEXT, "The U.K. 's <unk> @-@ rock'n'roll .", "The U.K. 's <unk> @-@ rock'n'roll ."),
-        (WIKITEXT, " = = F.C. O 'Neil = = ", "= = F.C. O 'Neil = ="),
+        (WIKITEXT, "The U.K. 's <unk> @-@ Salon.com .255 .", "The U.K. 's <unk> @-@ Salon.com .255 ."),
+        (WIKITEXT, "He left ( at noon ) she said.", "He left ( at noon ) she said ."),
+        (WIKITEXT, "In the U.K., he said.Then left", "In the U.K. , he said . Then left"),
+        (WIKITEXT, " = = F.C. Porto = = ", "= = F.C. Porto = ="),
         (PENN, "Mr. Li's well-known N don't", "mr. li 's well-known N do n't"),
     ],
 )
@@ -52,19 +54,30 @@ def test_typed_text_is_split_as_the_corpus_was(vocabulary, line, tokens):
     st.text(st.characters() | st.sampled_from("a1'’-.,@ n't")),
     st.sampled_from([Vocabulary(["<eos>"], Tokenizer(lowercase=True)), WIKITEXT, PENN]),
 )
-def test_the_typed_pieces_make_up_the_line(line, vocabulary):
+def test_the_typed_pieces_make_up_the_line_word_by_word(line, vocabulary):
     tokens = vocabulary.tokenize(line)
     assert "".join(token.typed for token in tokens) == "".join(line.split())
     assert all(token.text and token.typed for token in tokens)
+    by_word = [token for word in line.split() for token in vocabulary.tokenize(word)]
+    assert vocabulary.tokenize(line + " (") == [*by_word, ("(", "(")]
 
 
 def test_prose_is_told_from_tokenised_text():
-    for prose in ("the cat sat.\n", "So, it goes. On and on ", "我们今天下午一起去公园散步吧。\n"):
+    for prose in (
+        "the cat sat.\n",
+        "So, it goes. On and on ",
+        "我们今天下午一起去公园散步吧。\n",
+        "你好\uff0c再见。\n",
+        "床前明月光\n",
+        "你好 我很好 今天天气不错\n",
+    ):
         assert looks_like_prose(prose * 50)
     for tokenised in (
         "Mr. Li , of the U.S. , sat .\n",
         "mr. li of acme inc. sold N\n",
         "我们 今天 散步 。\n",
+        "我们 在 图书馆 看 书\n谢谢\n",
+        "私 は コンピューター を 使い ます 。\n",
     ):
         assert not looks_like_prose(tokenised * 50)
 

@@ -73,7 +73,16 @@ def test_a_failed_download_is_one_line(monkeypatch):
         raise RuntimeError("no route\nand a second line")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     with pytest.raises(UserError, match=r"\Acannot download Salesforce/wikitext \(no route\).*--data.*\Z"):
+        load_corpus(CorpusSettings("wikitext-2"))
+
+
+def test_offline_mode_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)  # read when it was imported
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(UserError, match=r"HF_HUB_OFFLINE is set.*unset HF_HUB_OFFLINE, or give --data"):
         load_corpus(CorpusSettings("wikitext-2"))
 
 

@@ -22,7 +22,7 @@ def new_model(tied=True):
     futures = (FutureConfig("word", 1, 1, 3), FutureConfig("bag", 3, 2, 3))
     config = ModelConfig(4, (5, 4), tied, futures, PredictorConfig("future", 3))
     vocabulary = Vocabulary(
-        ["<eos>", "<unk>", "The", '"', "a b\n", "é"], Tokenizer("tokenised", joiners=True)
+        ["<eos>", "<unk>", "The", '"', "a b\n", "é"], Tokenizer("tokenised", joiners=True), [9, 0, 4, 3, 2, 1]
     )
     model = LanguageModel(config, vocabulary).eval()
     for parameter in model.parameters():
@@ -39,6 +39,7 @@ def test_a_model_comes_back_the_same(tmp_path, tied):
     assert torch.equal(torch.get_rng_state(), random_state)
     assert (loaded.config, loaded.vocabulary, loaded.training) == (model.config, model.vocabulary, False)
     torch.testing.assert_close(loaded(TOKENS).logits, model(TOKENS).logits, rtol=0, atol=0)
+    assert loaded.vocabulary.counts == [9, 0, 4, 3, 2, 1]
     assert all(parameter.requires_grad for parameter in loaded.parameters())
 
 
@@ -53,7 +54,7 @@ def test_a_model_is_saved_from_a_gpu_and_loaded_onto_one(tmp_path):
 
 def test_format_1_still_loads():
     model = load(FORMAT_1)
-    assert model.vocabulary == new_model().vocabulary
+    assert model.vocabulary == new_model().vocabulary and model.vocabulary.counts is None
     assert model(TOKENS).features[-1, 0].tolist() == pytest.approx(
         [-3.78552, 1.8038, -1.64434, -10.61635], abs=1e-4
     )
