@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -19,8 +20,6 @@ pytest.register_assert_rewrite("tests.accuracy")
 
 _cache = tempfile.TemporaryDirectory()
 os.environ["PRESCIENT_CACHE"] = _cache.name
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -31,21 +30,27 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def set_matmul_precision():
+    """Call it with "tf32" or "ieee". `monkeypatch` cannot restore this setting."""
+    yield lambda precision: setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+    torch.backends.cuda.matmul.fp32_precision = "none"
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def kernel_device(request, monkeypatch):
-    """Forces the kernels, so that a fallback is an error: on the GPU if there is one, else interpreted."""
+    """Forces the kernels, so that a fallback is an error: on the GPU if there is one, else emulated."""
     pytest.importorskip("triton")
     if request.param == "cpu" and torch.cuda.is_available():
         pytest.skip("the kernels run on the GPU instead")
-    if request.param == "cpu":
-        from tests.kernels.interpreter import repair
+    from tests.emulator import emulated_gpu
 
-        repair(monkeypatch)
     monkeypatch.setenv("PRESCIENT_BACKEND", "triton")
     # Fills what `torch.empty` returns with NaN, so that an element no kernel wrote fails the test.
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch._C._set_deterministic_algorithms(True, warn_only=True)
-    yield torch.device(request.param)
+    with emulated_gpu(90) if request.param == "cpu" else contextlib.nullcontext():
+        yield torch.device(request.param)
     torch._C._set_deterministic_algorithms(False)
 
 
