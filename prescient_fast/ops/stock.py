@@ -1,10 +1,114 @@
 """A stack of LSTM layers on torch's own operations, for any device."""
 
-from prescient_fast.ops import reference
-from prescient_fast.ops.precision import no_autocast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from prescient_fast.ops.backend import recording_a_graph, transform_obstacle
+from prescient_fast.ops.precision import autocast_dtype, no_autocast
 from prescient_fast.ops.stack import Sequences, Stack, StackResult, State
+from prescient_fast.ops.stock_blocks import lay_out, run_blocks
+from prescient_fast.ops.stock_dense import Pass, run_even
+from prescient_fast.ops.stock_walk import walk
+
+# From this many units a step, a CPU takes less time to walk than to compute the gates again for the cells.
+_UNITS_TO_WALK = 4096
 
 
 def stock_stack(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
-    with no_autocast(sequences.x):
-        return reference.lstm_stack(sequences, state, stack)
+    ragged = sequences.batch_sizes is not None or (sequences.resets is not None and sequences.x.shape[0] > 1)
+    if ragged and torch.compiler.is_compiling() and not recording_a_graph():  # the data decide the shapes
+        return torch.compiler.disable(_run_layers)(sequences, state, stack)
+    return _run_layers(sequences, state, stack)
+
+
+def takes_packed(x: Tensor, batch_sizes: Tensor, hidden: int, projected: bool, gradients: bool) -> bool:
+    """Whether `stock_stack` beats torch's own forward on this packed batch. The limits were measured.
+
+    On a CPU, torch walks a packed batch without oneDNN, and each step of its backward pass fills a gradient
+    as large as the whole batch.
+    """
+    steps = batch_sizes.numel()
+    if steps < 32 or not x.is_cpu or autocast_dtype(x) != x.dtype:
+        return False
+    if recording_a_graph() or torch.compiler.is_compiling() or transform_obstacle(x):
+        return False
+    onednn: Any = torch.backends.mkldnn
+    if x.dtype != torch.float32 or projected or not (onednn.enabled and onednn.is_available()):
+        return gradients and steps >= max(128, hidden // 2)
+    return steps >= hidden // 8 if gradients else steps >= 128 and len(x) * hidden <= 256 * steps
+
+
+def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
+    x, batch_sizes, order, _ = sequences
+    if state is None:
+        batch = x.shape[1] if batch_sizes is None else int(batch_sizes[0])
+        gates, width = stack.weights[0].recurrent.shape
+        h0, c0 = (x.new_zeros(len(stack.weights), batch, size) for size in (width, gates // 4))
+    else:
+        h0, c0 = state if order is None else (part.index_select(1, order) for part in state)
+    run, rows = _runner(sequences, stack), x.to(stack.dtype).flatten(0, -2)
+
+    def joined(halves: Sequence[Any], dtype: torch.dtype) -> Tensor:
+        return (halves[0] if len(halves) == 1 else torch.cat(halves, 1)).to(dtype)
+
+    outputs, cells, last, halves = [], [], [], []
+    with no_autocast(x):
+        for n, (h, c, weights) in enumerate(zip(h0.unbind(), c0.unbind(), stack.weights, strict=True)):
+            if stack.weight_dropout:
+                weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
+            halves.append(run(rows, h, c, weights, bool(halves), stack.every_layer))
+            last.append(halves[-1][2:])
+            if len(halves) < stack.directions:
+                continue
+            rows = joined([half.output for half in halves], stack.dtype)
+            if stack.every_layer:
+                cells.append(joined([half.cells for half in halves], stack.state_dtype))
+            if stack.every_layer or n == len(stack.weights) - 1:
+                outputs.append(rows)
+            if stack.dropout and n < len(stack.weights) - 1:
+                rows = F.dropout(rows, stack.dropout)
+            halves = []
+    h, c = (torch.stack(parts).to(stack.state_dtype) for parts in zip(*last, strict=True))
+    if order is not None:
+        h, c = (part.index_select(1, order.argsort()) for part in (h, c))
+    shaped = [tuple(t.unflatten(0, x.shape[:-1]) for t in tensors) for tensors in (outputs, cells)]
+    return StackResult(shaped[0], shaped[1], (h, c))
+
+
+def _runner(sequences: Sequences, stack: Stack) -> Callable[..., Pass]:
+    """The way to run one direction of one layer on this batch."""
+    x, batch_sizes, order, resets = sequences
+    steps, batch = x.shape[:2] if batch_sizes is None else (len(batch_sizes), int(batch_sizes[0]))
+    even = batch_sizes is None or len(x) == steps * batch
+    if resets is not None:  # one for each row
+        resets = resets if order is None else resets.index_select(1, order.to(resets.device))
+        resets = resets.bool().flatten()
+        if batch_sizes is not None and not even:
+            present = (torch.arange(batch, device="cpu") < batch_sizes[:, None]).flatten().nonzero()[:, 0]
+            resets = resets.index_select(0, present.to(resets.device))
+
+    if _should_walk(x, steps, not even or (resets is not None and steps > 1), stack):
+        sizes = [batch] * steps if batch_sizes is None else batch_sizes.tolist()
+        return partial(walk, sizes, resets if resets is None else resets.to(x.device))
+    if even and (resets is None or steps == 1 or not resets[batch:].any()):
+        return partial(run_even, steps, resets if resets is None else resets[:batch].to(x.device))
+    batch_sizes = torch.full((steps,), batch, device="cpu") if batch_sizes is None else batch_sizes
+    return partial(run_blocks, lay_out(batch_sizes, resets, stack.directions, stack.weights[0]))
+
+
+def _should_walk(x: Tensor, steps: int, ragged: bool, stack: Stack) -> bool:
+    if transform_obstacle():  # torch's LSTM has neither a batching rule nor forward derivatives
+        return True
+    if ragged and (
+        x.is_meta or recording_a_graph() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    ):
+        return True  # the mask cannot be read, or must not be fixed in the graph
+    if steps == 1:
+        return stack.state_dtype != stack.dtype  # a loop of such calls would round c at every step
+    units = stack.weights[0].recurrent.shape[0] // 4
+    return stack.every_layer and x.is_cpu and x.shape[:-1].numel() * units >= _UNITS_TO_WALK * steps
