@@ -14,11 +14,11 @@ from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
 from prescient_fast.model.config import Dropouts, FutureConfig, FutureKind, ModelConfig
 from prescient_fast.model.future import FutureModule, Predictor
-from prescient_fast.nn.lstm import LSTM, layer_weights
+from prescient_fast.nn.weight_drop import WeightDropLSTM
 from prescient_fast.ops.dropout import locked_dropout
 from prescient_fast.ops.embedding import embed
-from prescient_fast.ops.lstm import State, lstm_layer, trace_layer
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
+from prescient_fast.ops.reference import State
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -29,15 +29,14 @@ class LayerStates(NamedTuple):
     last: State  # h and c after the last step, each (batch, hidden)
 
 
-def run_layer(number: int, layer: LSTM, x: Tensor, state: State, with_cells: bool) -> LayerStates:
+def run_layer(number: int, layer: WeightDropLSTM, x: Tensor, state: State, with_cells: bool) -> LayerStates:
     """How the forward pass calls layer `number`, counted from 1. An intervention wraps this function."""
-    weights = layer_weights(layer)
+    before = state[0][None], state[1][None]
     if with_cells:
-        output, cells, _ = trace_layer(x, state, weights)
-        return LayerStates(output, cells, (output[-1].to(state[0].dtype), cells[-1].to(state[1].dtype)))
-    recurrent = F.dropout(weights.recurrent, layer.__dict__.get("weight_dropout", 0.0), layer.training)
-    output, last = lstm_layer(x, state, weights._replace(recurrent=recurrent))
-    return LayerStates(output, None, last)
+        (output,), (cells,), (h, c) = layer.states(x, before)
+    else:
+        (output, (h, c)), cells = layer(x, before), None
+    return LayerStates(output, cells, (h[0], c[0]))
 
 
 @dataclass
@@ -75,7 +74,7 @@ class LanguageModel(nn.Module):
         self.config, self.vocabulary, self._dropouts = config, vocabulary, Dropouts()
         words = len(vocabulary)
         self.embedding = nn.Parameter(torch.empty(words, sizes[0]).uniform_(-0.1, 0.1))
-        self.layers = _listed(map(LSTM, sizes, sizes[1:]))
+        self.layers = _listed(map(WeightDropLSTM, sizes, sizes[1:]))
         self.decoder = (
             None if config.tied else nn.Parameter(torch.empty(words, sizes[-1]).uniform_(-0.1, 0.1))
         )
@@ -92,7 +91,7 @@ class LanguageModel(nn.Module):
     def dropouts(self, dropouts: Dropouts) -> None:
         self._dropouts = dropouts
         for layer in self.layers:
-            layer.weight_dropout = dropouts.weight  # type: ignore[assignment]
+            layer.weight_dropout = dropouts.weight
 
     @property
     def output_weight(self) -> Tensor:
@@ -107,10 +106,14 @@ class LanguageModel(nn.Module):
         return FutureModule(state_size, future.hidden_size, self.vector_size(future.kind), words)
 
     def with_heads(
-        self, futures: Mapping[FutureConfig, FutureModule], predictor: Predictor | None = None
+        self,
+        futures: Mapping[FutureConfig, FutureModule],
+        predictor: Predictor | None = None,
+        share_lstm: bool = False,
     ) -> "LanguageModel":
-        """A copy with copies of these modules in place of its own."""
-        model = copy.deepcopy(self, {id(self.vocabulary): self.vocabulary})
+        """A copy with copies of these modules in place of its own. It may share all other weights."""
+        shared = [self.vocabulary, *(self.parameters() if share_lstm else ())]
+        model = copy.deepcopy(self, {id(item): item for item in shared})
         model.futures, model.predictor = copy.deepcopy((_listed(futures.values()), predictor))
         predictor_config = predictor.config if predictor else None
         model.config = replace(self.config, futures=tuple(futures), predictor=predictor_config)
@@ -134,7 +137,7 @@ class LanguageModel(nn.Module):
         depth: int | None = None,
         cells: Collection[int] = (),
         futures: bool = True,
-        run_layer: Callable[[int, LSTM, Tensor, State, bool], LayerStates] = run_layer,
+        run_layer: Callable[[int, WeightDropLSTM, Tensor, State, bool], LayerStates] = run_layer,
     ) -> Reading:
         """Read `tokens` from `state`, or from zeros.
 

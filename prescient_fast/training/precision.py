@@ -2,6 +2,8 @@
 
 import torch
 
+from prescient_fast.gpu import describe
+
 
 def half_precision(device: torch.device) -> torch.autocast:
     """bf16 products, whose range needs no loss scaling."""
@@ -14,5 +16,5 @@ def scoring_precision(device: torch.device) -> torch.autocast:
 
 
 def _autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    enabled = (gpu := describe(device)) is not None and gpu.capability >= 80
     return torch.autocast(device.type, dtype, enabled, cache_enabled=False)  # a graph must redo its casts
