@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from prescient_fast.report.cells import Number
 from prescient_fast.report.findings import Scores
-from prescient_fast.study.statistics import Estimate
+from prescient_fast.report.table import Number
+from prescient_fast.study.intervals import Estimate
 
-# A claim is the conclusion itself; a condition rules out another explanation; an aside decides nothing.
-Role = Literal["claim", "condition", "aside"]
-Outcome = Literal["holds", "fails", "open"]
-Verdict = Literal["supported", "contradicted", "undecided"]
+# The least effect that matters: of the control's perplexity, of a cosine, or of a share of tokens.
+MARGIN = 0.005  # a third of the poster's point in 66.6
+
+# A claim is the conclusion itself. A condition rules out another explanation. A prerequisite shows that
+# the run could have found an effect at all. An extra is shown, and does not count.
+Role = Literal["claim", "condition", "prerequisite", "extra"]
 
 
 class Check(NamedTuple):
@@ -18,65 +20,91 @@ class Check(NamedTuple):
     role: Role
     estimate: Estimate
     unit: str
+    threshold: float
     side: Literal["below", "above"]  # of the threshold, where the whole interval must lie
-    threshold: float = 0.0
-    compared: tuple[float, ...] = ()  # the two scores, if the estimate is their difference
+    control: float | None = None  # its score, if the estimate is a difference from it
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Literal["holds", "fails", "open"]:
         if self.estimate.interval is None:
             return "open"
         sign = 1 if self.side == "above" else -1
-        margins = [sign * (end - self.threshold) for end in self.estimate.interval]
-        if all(margin > 0 for margin in margins):
-            return "holds"
-        return "fails" if all(margin <= 0 for margin in margins) else "open"
+        beyond = [sign * (end - self.threshold) > 0 for end in self.estimate.interval]
+        return "holds" if all(beyond) else "open" if any(beyond) else "fails"
+
+    @property
+    def finding(self) -> str:
+        """What a difference from a control amounts to."""
+        if self.estimate.interval is None:
+            return "undecided"
+        low, high = sorted(end / self.threshold for end in self.estimate.interval)  # in margins of gain
+        if low >= -1 and high <= 1:
+            return "too small to matter"
+        if low <= 0 <= high:
+            return "undecided"
+        return ("gain" if low > 0 else "loss") + ("" if low > 1 or high < -1 else ", perhaps too small")
 
     @property
     def number(self) -> Number:
-        return Number(self.estimate.value, self.unit, self.estimate.interval, signed=bool(self.compared))
+        return Number.of(self.estimate, self.unit, signed=self.control is not None)
 
     @property
     def scores(self) -> str:
-        return " against ".join(Number(score, self.unit).figure for score in self.compared)
+        if self.control is None:
+            return ""
+        ours, theirs = (Number(self.control + gap, self.unit) for gap in (self.estimate.value, 0))
+        return "" if ours.figure == "diverged" else f"{ours} against {theirs}"
 
 
 class Conclusion(NamedTuple):
     statement: str
     checks: list[Check]
+    needs_every_claim: bool = False  # one that fails contradicts it, though others hold
+    labels: tuple[str, str] = ("supported", "contradicted")
+    unchecked: str = ""  # a decisive control that was not run
 
     @property
-    def verdict(self) -> Verdict:
-        claims = {check.outcome for check in self.checks if check.role == "claim"}
-        conditions = {check.outcome for check in self.checks if check.role == "condition"}
-        if claims == {"holds"} and conditions <= {"holds"}:
-            return "supported"
-        return "contradicted" if "fails" in claims and "holds" not in claims else "undecided"
+    def verdict(self) -> str:
+        claims = self._outcomes("claim")
+        if self._outcomes("prerequisite") <= {"holds"}:
+            if claims == {"holds"} and self._outcomes("condition") <= {"holds"} and not self.unchecked:
+                return self.labels[0]
+            if "fails" in claims and (self.needs_every_claim or "holds" not in claims):
+                return self.labels[1]
+        return "undecided"
 
     @property
     def reason(self) -> str:
         """The check that weighs most in the verdict, in a sentence."""
-        if not any(check.role == "claim" for check in self.checks):
-            return "This model allows no test of it."
-        deciding = [check for check in self.checks if check.role != "aside"]
-        check = min(deciding, key=lambda check: ("fails", "open", "holds").index(check.outcome))
+        if not self._outcomes("claim"):
+            return "This run allows no test of it."
+        checks = [check for check in self.checks if check.role != "extra"]
+        checks = [c for c in checks if c.role == "prerequisite" and c.outcome != "holds"] or checks
+        check = min(checks, key=lambda check: ("fails", "open", "holds").index(check.outcome))
+        if check.outcome == "holds" and self.unchecked:
+            return f"Its control {self.unchecked} was not run."
+        if check.estimate.obstacle:
+            return f"The run cannot tell, because {check.estimate.obstacle}."
         lead = {"holds": "It holds that", "fails": "It is false that", "open": "It is open whether"}
-        figures = f"{check.scores}, a difference of {check.number}" if check.compared else check.number
-        return f"{lead[check.outcome]} {check.statement}: {figures}."
+        figures = f"{check.scores}, a difference of {check.number}" if check.scores else str(check.number)
+        small = ", which is too small to matter" * (bool(check.scores) and check.finding.startswith("too"))
+        unable = "The run is too small to tell. " * (
+            check.role == "prerequisite" and check.outcome != "holds"
+        )
+        return f"{unable}{lead[check.outcome]} {check.statement}: {figures}{small}."
+
+    def _outcomes(self, role: Role) -> set[str]:
+        return {check.outcome for check in self.checks if check.role == role}
 
 
 def beats(scores: Scores, names: Iterable[str], controls: Iterable[str], n: int, role: Role) -> list[Check]:
-    """The best of `names` against the best of `controls`, if both were run."""
+    """The best of `names` against the best of `controls`, on test. There is no check unless both were run."""
     name, control = scores.best(names, n), scores.best(controls, n)
     if name is None or control is None:
         return []
-    where = f" at word +{n}" if scores.perplexity else f" on a window of {n}"
-    check = Check(
-        f"{name} beats {control}{where if n else ''}",
-        role,
-        scores.difference(name, control, n, "test"),
-        scores.unit,
-        side="below" if scores.perplexity else "above",
-        compared=tuple(scores.mean(each, n, "test").value for each in (name, control)),
-    )
-    return [check]
+    where = "" if not n else f" at word +{n}" if scores.perplexity else f" on a window of {n}"
+    estimate, level = scores.compare(name, control, n, "test")
+    statement = f"{name} beats {control}{where}"
+    if scores.perplexity:
+        return [Check(statement, role, estimate, scores.unit, -MARGIN * level, "below", level)]
+    return [Check(statement, role, estimate, scores.unit, MARGIN, "above", level)]

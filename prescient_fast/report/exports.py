@@ -1,95 +1,97 @@
-"""Tables for spreadsheets and for papers."""
+"""Tables for spreadsheets, papers and notes. Each carries the run's caveats, since it travels alone."""
 
 import csv
 import io
+import re
+from collections.abc import Sequence
+from math import isfinite
+
+from tabulate import tabulate
 
 from prescient_fast.corpus.display import printable, spreadsheet_text
-from prescient_fast.report.cells import Cell, Number, Table
+from prescient_fast.report.table import Cell, Number, Table
 
 LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # after \\, these would be its arguments
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        "`": r"\textasciigrave{}",
-    }
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
 )
-LONG_CELL = 24  # characters; a column with longer ones is set as paragraphs
+LATEX_FLOAT = r"""\begin{table}
+\centering\small
+\caption{%s}
+\label{tab:%s}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
+%s}
+\end{table}
+"""
+LONG_CELL = 30  # characters; a longer one is set as a paragraph
 
 
-def to_csv(table: Table) -> str:
-    """Numbers in full, shares as fractions, and an interval as two more columns."""
-    spread = [
-        any(isinstance(cell, Number) and cell.interval for cell in column)
-        for column in zip(*table.rows, strict=True)
-    ]
+def to_csv(table: Table, caveats: Sequence[str] = ()) -> str:
+    """Numbers in full, shares as fractions, an interval as two more columns, and caveats as the last."""
+    records = [dict(_fields(table.headings, row)) for row in table.rows]
+    ends = ("", " low", " high")
+    names = [name + end for name in table.headings for end in ends if any(name + end in r for r in records)]
+    extra = {"Caveats": " ".join(caveats)} if caveats else {}
+    lines = [[*names, *extra], *([*(r.get(name, "") for name in names), *extra.values()] for r in records)]
     text = io.StringIO()
-    text.write("\ufeff")  # without it, Excel misreads UTF-8
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)  # whole, even where the separator is ";"
-    writer.writerow(
-        f"{column}{end}"
-        for column, wide in zip(table.columns, spread, strict=True)
-        for end in (("", " low", " high") if wide else ("",))
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(  # whole, even where the separator is ";"
+        [spreadsheet_text(printable(x)) if isinstance(x, str) else x for x in line] for line in lines
     )
-    for row in table.rows:
-        writer.writerow(
-            field
-            for cell, wide in zip(row, spread, strict=True)
-            for field in _fields(cell)[: 3 if wide else 1]
-        )
-    return text.getvalue()
+    return "\ufeff" + text.getvalue()  # without the mark, Excel misreads UTF-8
 
 
-def _fields(cell: Cell) -> list[float | str]:
-    if isinstance(cell, Number):
-        return [cell.value, *(cell.interval or ("", ""))]
-    return [spreadsheet_text(printable(str(cell))), "", ""]
-
-
-def to_latex(table: Table) -> str:
+def to_latex(table: Table, caveats: Sequence[str] = ()) -> str:
     """A float, shrunk to the line if it is wider. It needs the graphicx package."""
-    long = [
-        max(len(str(row[index])) for row in table.rows) > LONG_CELL for index in range(len(table.columns))
+    headings = [
+        r"\shortstack{" + r"\\".join(map(_latex, column.split("\n"))) + "}" for column in table.columns
     ]
-    paragraph = rf"p{{{max(0.6 / max(sum(long), 1), 0.22):.2f}\linewidth}}"
-    alignment = [
-        "r" if table.is_numeric(index) else paragraph if wide else "l" for index, wide in enumerate(long)
-    ]
-    header = [[_escape(column.label) for column in table.columns]]
-    if table.groups:
-        header.insert(
-            0, [rf"\multicolumn{{{span}}}{{c}}{{{_escape(group)}}}" for group, span in table.groups]
-        )
-    lines = [
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{_escape(table.title.split('. ')[-1])}. {_escape(table.note)}}}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{''.join(alignment)}}}",
-        r"\hline",
-        *(" & ".join(row) + r" \\" for row in header),
-        r"\hline",
-        *(" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows),
-        r"\hline",
-        r"\end{tabular}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    rows = [list(map(_latex_cell, row)) for row in table.rows]
+    body = tabulate(rows, headings, "latex_raw", colalign=table.alignment, disable_numparse=True)
+    title = re.sub(r"^Table \d\. ", "", table.title)  # LaTeX numbers it
+    caption = " ".join([title + "." * (title[-1] != "?"), table.note, *caveats])
+    return LATEX_FLOAT % (_latex(caption), table.name, body)
+
+
+def to_markdown(table: Table, caveats: Sequence[str] = ()) -> str:
+    rows = [list(map(_markdown_cell, row)) for row in table.rows]
+    headings = list(map(_markdown, table.headings))
+    body = tabulate(rows, headings, "pipe", colalign=table.alignment, disable_numparse=True)
+    note = _markdown(" ".join([table.note, *caveats]).strip())
+    return f"**{_markdown(table.title)}**\n\n{body}\n\n{note}".rstrip() + "\n"
+
+
+def _fields(headings: list[str], row: list[Cell]) -> list[tuple[str, float | str]]:
+    fields: list[tuple[str, float | str]] = []
+    for name, cell in zip(headings, row, strict=True):
+        if isinstance(cell, Number) and isfinite(cell.value):
+            fields += zip(
+                (name, f"{name} low", f"{name} high"), (cell.value, *(cell.interval or ())), strict=False
+            )
+        else:
+            fields.append((name, str(cell)))
+    return fields
 
 
 def _latex_cell(cell: Cell) -> str:
-    if not isinstance(cell, Number):
-        return _escape(cell)
-    figure = rf"$\mathbf{{{cell.figure}}}$" if cell.best else f"${cell.figure}$"
-    spread = rf" {{\scriptsize ${cell.spread}$}}" if cell.spread else ""
-    return (figure + spread).replace("%", r"\%").replace("±", r"\pm")
+    if isinstance(cell, Number) and isfinite(cell.value):
+        figure = rf"$\mathbf{{{cell.figure}}}$" if cell.best else f"${cell.figure}$"
+        spread = rf" {{\scriptsize ${cell.spread}$}}" if cell.spread else ""
+        return (figure + spread).replace("%", r"\%").replace("±", r"\pm")
+    text = _latex(str(cell))
+    return rf"\parbox[t]{{15em}}{{\raggedright {text}\strut}}" if len(str(cell)) > LONG_CELL else text
 
 
-def _escape(cell: Cell) -> str:
-    return printable(str(cell)).translate(LATEX).replace("--", "-{}-")
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", printable(text).translate(LATEX))
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if isinstance(cell, Number):
+        return f"**{cell.figure}** {cell.spread}".strip() if cell.best else str(cell)
+    return _markdown(str(cell))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))

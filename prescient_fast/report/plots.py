@@ -1,4 +1,4 @@
-"""The report's plots, as SVG. Each is small, so that a narrow page can stack them."""
+"""The report's plots. Each is small, so that a narrow page can stack them."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -6,10 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from prescient_fast.corpus.display import printable
+from prescient_fast.report.checks import Check, beats
 from prescient_fast.report.findings import Findings, Scores
 from prescient_fast.study.results import Curve
 
@@ -17,11 +20,12 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "prescient",  # the same results give the same bytes
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "text.parse_math": False,
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
+    "axes.prop_cycle": f"cycler(linestyle=['-', '--']) * cycler(color={list(COLOURS)})",
     "axes.grid": True,
     "grid.color": "#ececec",
     "legend.frameon": False,
@@ -29,103 +33,120 @@ STYLE = {
     "legend.columnspacing": 1.0,
     "legend.handlelength": 1.5,
 }
+FROM_SCRATCH = ("base", "A-scratch", "myopic", "matched")
+LONGEST_LABEL = 20
 
 
 class Plot(NamedTuple):
-    name: str
     caption: str
-    svg: str
+    svg: bytes
+    pdf: bytes
 
 
 def draw_plots(findings: Findings) -> dict[str, Plot]:
     with matplotlib.style.context(["default", STYLE]):  # a user's own style may need LaTeX or a dark page
-        return {name: Plot(name, caption, _to_svg(draw)) for name, caption, draw in _plots(findings)}
+        return {name: _render(caption, draw) for name, caption, draw in _plots(findings)}
 
 
 def _plots(findings: Findings) -> Iterator[tuple[str, str, Callable[[Axes], None]]]:
-    bars = " Bars are 95% intervals over seeds." if len(findings.runs) > 1 else ""
-    caption = "Perplexity by layer and distance, on validation. Dashed is the unigram." + bars
-    yield "layers-words", caption, partial(_by_layer, findings.words, "Perplexity")
-    caption = (
-        "Cosine after centring by layer and window, on validation. The constant vector scores zero." + bars
-    )
-    yield "layers-bags", caption, partial(_by_layer, findings.centred, "Centred cosine")
-    caption = "Each model less its control, on test, with 95% intervals. Left of zero is a gain."
-    yield "differences", caption, partial(_differences, findings)
-
-    curves = {curve["name"]: curve for curve in findings.runs[0]["curves"]}
-    scratch = [curves[name] for name in ("base", "A-scratch") if name in curves]
-    tuned = [curve for curve in curves.values() if curve["kind"] == "model" and curve not in scratch]
-    layers = findings.words.layers()
-    words = [
-        curves[name] for layer in layers if (name := f"{layer} +{findings.words.distances[0]}") in curves
-    ]
-    bags = [
-        curves[name] for layer in layers if (name := f"{layer} window {findings.bags.distances[0]}") in curves
-    ]
-    for name, chosen, unit, caption in [
-        ("base", scratch, "Loss (nats)", "Training from scratch: validation, and training (dotted)."),
-        ("tuned", tuned, "Loss (nats)", "Table 3's chosen trials, on validation."),
-        ("words", words, "Loss (nats)", "Word probes: the early-stopping text, and training (dotted)."),
-        (
-            "bags",
-            bags,
-            "1 − cosine",
-            "Mean-embedding probes: the early-stopping text, and training (dotted).",
-        ),
+    layers, bars = findings.layers(), " Bars are 95% intervals over seeds." * (len(findings.runs) > 1)
+    for name, scores, caption in [
+        ("words", findings.words, "Perplexity of later words, on validation. Dashed is the unigram."),
+        ("bags", findings.centred, "Cosine after centring, on validation. The constant vector scores zero."),
     ]:
-        if chosen:
-            yield f"curves-{name}", caption, partial(_curves, chosen, unit, name != "tuned")
+        if scores.names:
+            yield f"layers-{name}", caption + bars, partial(_by_layer, scores, ["embedding", *layers])
+
+    pairs = [pair for pair in findings.model_pairs() if "myopic" not in pair]  # its gap would dwarf the rest
+    if checks := {pair: beats(findings.models, pair[:1], pair[1:], 0, "extra")[0] for pair in pairs}:
+        caption = (
+            "Each model less its control, on test, with 95% intervals. The grey band is too small to matter."
+        )
+        yield "differences", caption, partial(_differences, checks)
+
+    curves = {curve["name"]: curve for curve in findings.runs[0].get("curves", ())}
+    tuned = [name for name in curves if curves[name]["kind"] == "model" and name not in FROM_SCRATCH]
+    words = [f"{layer} +{findings.nearest}" for layer in layers]
+    bags = [f"{layer} window {window}" for layer in layers for window in findings.bags.distances[:1]]
+    for name, names, caption in [
+        ("base", FROM_SCRATCH, "Training from scratch: validation, and training (dotted)."),
+        ("tuned", tuned, "Table 3's chosen trials, on validation."),
+        ("words", words, "Word probes: the early-stopping text, and training (dotted)."),
+        ("bags", bags, "Mean-embedding probes: the early-stopping text, and training (dotted)."),
+    ]:
+        if chosen := [curves[each] for each in names if each in curves]:
+            yield f"curves-{name}", caption, partial(_curves, chosen, name != "tuned")
 
 
-def _by_layer(scores: Scores, unit: str, axes: Axes) -> None:
-    sources = [name for name in ("embedding", *scores.layers()) if name in scores]
+def _by_layer(scores: Scores, sources: list[str], axes: Axes) -> None:
+    sources = [name for name in sources if name in scores]
     for index, distance in enumerate(scores.distances):
         shift = 0.05 * (index - (len(scores.distances) - 1) / 2)  # so that the bars do not hide each other
-        means = [scores.mean(source, distance, "valid") for source in sources]
-        errors = [each.over_seeds[1] - each.value if each.over_seeds else 0 for each in means]
+        means = {
+            at + shift: scores.mean(s, distance, "valid")
+            for at, s in enumerate(sources)
+            if (s, distance) in scores.rows
+        }
+        values = [each.value for each in means.values()]
+        errors = [each.interval[1] - each.value if each.interval else 0 for each in means.values()]
         label = f"word +{distance}" if scores.perplexity else f"window {distance}"
-        places = [place + shift for place in range(len(sources))]
-        axes.errorbar(places, [each.value for each in means], errors, marker="o", markersize=4, label=label)
-    baseline = scores.mean("unigram", scores.distances[0], "valid").value if scores.perplexity else 0
-    axes.axhline(baseline, color="#777777", linestyle="--", linewidth=1)
-    axes.set_xticks(range(len(sources)), sources)
-    axes.set(xlabel="What the probe reads", ylabel=unit)
+        axes.errorbar(list(means), values, errors, marker="o", markersize=4, label=label)
+    if "unigram" in scores or not scores.perplexity:
+        baseline = scores.mean("unigram", scores.distances[0], "valid").value if scores.perplexity else 0
+        axes.axhline(baseline, color="#777777", linestyle="--", linewidth=1)
+    slanted = {"rotation": 40, "ha": "right"} if len("".join(sources)) > 36 else {}
+    axes.set_xticks(range(len(sources)), map(_label, sources), **slanted)
+    axes.set(xlabel="What the probe reads", ylabel="Perplexity" if scores.perplexity else "Centred cosine")
     axes.margins(0.1)
-    _legend(axes)
-
-
-def _differences(findings: Findings, axes: Axes) -> None:
-    pairs = findings.model_pairs()
-    for row, (model, control) in enumerate(pairs):
-        difference = findings.models.difference(model, control, 0, "test")
-        low, high = difference.interval or (difference.value, difference.value)
-        colour = COLOURS[2] if high < 0 else COLOURS[1] if low > 0 else "#777777"
-        axes.plot([low, high], [row, row], "-", difference.value, row, "o", color=colour, markersize=4)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(pairs)), [f"{model} − {control}" for model, control in pairs], fontsize=8.5)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.set(xlabel="Difference in perplexity")
-    axes.invert_yaxis()
-
-
-def _curves(curves: list[Curve], unit: str, with_training: bool, axes: Axes) -> None:
-    for curve in curves:
-        (line,) = axes.plot(curve["steps"], curve["held_out"], marker=".", label=curve["name"])
-        if with_training:
-            axes.plot(curve["steps"], curve["train"], ":", color=line.get_color())
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.ticklabel_format(useOffset=False)
-    axes.set(xlabel="Step", ylabel=unit)
-    _legend(axes)
-
-
-def _legend(axes: Axes) -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 
 
-def _to_svg(draw: Callable[[Axes], None]) -> str:
-    figure, text = Figure(figsize=(4.6, 3.3), layout="tight"), io.StringIO()
+def _differences(checks: dict[tuple[str, str], Check], axes: Axes) -> None:
+    for row, check in enumerate(checks.values()):
+        value, colour = (
+            check.estimate.value,
+            {"gain": COLOURS[2], "loss": COLOURS[1]}.get(check.finding, "#555555"),
+        )
+        axes.barh(row, -2 * check.threshold, 1, check.threshold, color="#e6e6e6", linewidth=0)
+        axes.plot(
+            check.estimate.interval or (value, value),
+            [row, row],
+            "-",
+            value,
+            row,
+            "o",
+            color=colour,
+            markersize=4,
+        )
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(checks)), [" − ".join(map(_label, pair)) for pair in checks], fontsize=8.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.set(xlabel="Difference in perplexity (left is better)", ylim=(len(checks) - 0.5, -0.5))
+    axes.use_sticky_edges = False
+
+
+def _curves(curves: list[Curve], with_training: bool, axes: Axes) -> None:
+    for curve in curves:
+        losses = np.array([curve["held_out"], curve["train"]], float)
+        (line,) = axes.plot(curve["steps"], losses[0], marker=".", label=_label(curve["name"]))
+        if with_training:
+            axes.plot(curve["steps"], losses[1], ":", color=line.get_color())
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.ticklabel_format(useOffset=False)
+    axes.set(xlabel="Step", ylabel="1 − cosine" if curves[0]["kind"] == "bag" else "Loss (nats)")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+
+
+def _label(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"
+
+
+def _render(caption: str, draw: Callable[[Axes], None]) -> Plot:
+    figure, svg, pdf = Figure(figsize=(4.6, 3.5)), io.BytesIO(), io.BytesIO()
     draw(figure.add_subplot())
-    figure.savefig(text, format="svg", metadata={"Date": None})
-    return text.getvalue()
+    figure.tight_layout()
+    figure.set_layout_engine(None)  # or each file would lay it out again
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Plot(caption, svg.getvalue(), pdf.getvalue())

@@ -1,4 +1,4 @@
-"""The findings in a terminal. All goes through `Text`, in which Rich reads no markup."""
+"""The findings in a terminal."""
 
 from itertools import product
 
@@ -9,43 +9,53 @@ from rich.text import Text
 
 from prescient_fast.corpus.display import printable
 from prescient_fast.report import tables, text_tables
-from prescient_fast.report.cells import Cell, Number, Table
 from prescient_fast.report.findings import Findings
+from prescient_fast.report.table import Cell, Number, Table
 from prescient_fast.report.verdicts import judge
 from prescient_fast.study.results import Results
 
+SHOWN = ("table-1", "table-2", "table-3", "differences")
 COLOURS = {"supported": "green", "contradicted": "red", "undecided": "yellow"}
 
 
 def print_tables(results: Results, console: Console | None = None) -> None:
-    """One example table, Tables 1 to 3 with the differences from the controls, and the verdicts."""
+    """One example table, Tables 1 to 3, the differences from the controls, the verdicts and the caveats."""
     console, findings = console or Console(), Findings(results["runs"])
-    for table in text_tables.examples(findings)[:1]:
-        console.print(Text(f"\n{table.title}", "bold"))
-        console.print(_as_records(table, console.encoding))
-    for make in (tables.future_words, tables.future_bags, tables.language_models, tables.differences):
-        table = make(findings)
-        console.print(Text(table.title, "bold"))
-        console.print(_fitted(table, console))
-        console.print(Text(_encodable(table.note, console.encoding) + "\n", "dim"))
-    console.print(Text("The poster's conclusions", "bold"))
+
+    def say(text: str, style: str = "") -> None:
+        console.print(_text(text, console, style), soft_wrap=False)
+
+    for table in list(text_tables.examples(findings))[:1]:
+        say("")
+        say(table.title, "bold")
+        console.print(_as_records(table, console))
+    for table in (*tables.probe_tables(findings), *tables.model_tables(findings)):
+        if table.name in SHOWN and table.rows:
+            say(table.title, "bold")
+            console.print(_fitted(table, console))
+            say(table.note, "dim")
+            say("")
+    say("Verdicts", "bold")
     verdicts = Grid.grid(padding=(0, 1))
     for conclusion in judge(findings):
-        text = Text.assemble(
-            conclusion.statement + "\n", (_encodable(conclusion.reason, console.encoding), "dim")
+        verdicts.add_row(
+            Text(conclusion.verdict, COLOURS.get(conclusion.verdict, "cyan")), conclusion.statement
         )
-        verdicts.add_row(Text(conclusion.verdict, COLOURS[conclusion.verdict]), text)
+        verdicts.add_row("", _text(conclusion.reason, console, "dim"))
     console.print(verdicts)
+    say(findings.scope)
+    for caveat in findings.caveats:
+        say(f"Caveat: {caveat}", "yellow")
 
 
-def _as_records(table: Table, encoding: str) -> Grid:
+def _as_records(table: Table, console: Console) -> Grid:
     """Each row as a block of labelled lines, since lists of words are unreadable in narrow columns."""
     grid = Grid.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for row in table.rows:
-        for column, cell in zip(table.columns, row, strict=True):
-            grid.add_row(Text(str(column)), Text(_encodable(str(cell), encoding)))
+        for heading, cell in zip(table.headings, row, strict=True):
+            grid.add_row(_text(heading, console), _text(str(cell), console))
         grid.add_row()
     return grid
 
@@ -55,23 +65,22 @@ def _fitted(table: Table, console: Console) -> Grid:
     unbounded = console.options.update_width(10**4)
     for joint, gap in product((" ", "\n"), (1, 0)):
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap))
-        for index, column in enumerate(table.columns):
-            opens_group = index == 0 or column.group != table.columns[index - 1].group
-            heading = Text(f"{column.group if opens_group else ''}\n{column.label}")
-            grid.add_column(heading, justify="right" if table.is_numeric(index) else "left", overflow="fold")
+        for column, side in zip(table.columns, table.alignment, strict=True):
+            grid.add_column(Text(column), justify="right" if side == "right" else "left", overflow="fold")
         for row in table.rows:
-            grid.add_row(*(_cell(cell, joint, console.encoding) for cell in row))
+            grid.add_row(*(_cell(cell, joint, console) for cell in row))
         if console.measure(grid, options=unbounded).maximum <= console.width:
             break
     return grid
 
 
-def _cell(cell: Cell, joint: str, encoding: str) -> Text:
+def _cell(cell: Cell, joint: str, console: Console) -> Text:
     if not isinstance(cell, Number):
-        return Text(_encodable(str(cell), encoding))
-    spread = joint + _encodable(cell.spread, encoding) if cell.spread else ""
-    return Text.assemble((cell.figure, "bold" if cell.best else ""), (spread, "dim"))
+        return _text(str(cell), console)
+    figure = Text.assemble((cell.figure, "bold" if cell.best else ""))
+    return figure + joint + _text(cell.spread, console, "dim") if cell.spread else figure
 
 
-def _encodable(text: str, encoding: str) -> str:
-    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+def _text(text: str, console: Console, style: str = "") -> Text:
+    """Rich reads no markup in a `Text`. What the terminal cannot encode is spelt out."""
+    return Text(printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)

@@ -1,81 +1,109 @@
-"""The poster's four conclusions, judged on test from the intervals. Sources are chosen on validation."""
+"""The poster's four conclusions, and one question more. Sources are chosen on validation, judged on test."""
 
-from collections.abc import Iterator
 from statistics import fmean
+from typing import Any
 
-from prescient_fast.report import poster
-from prescient_fast.report.checks import Check, Conclusion, Role, beats
+from prescient_fast.report.checks import MARGIN, Check, Conclusion, Role, beats
 from prescient_fast.report.findings import EMBEDDINGS, Findings
+from prescient_fast.study.intervals import Estimate, share
 from prescient_fast.study.results import B_CONTROLS
-from prescient_fast.study.statistics import share, share_difference
-from prescient_fast.study.word_classes import CONTEXTS
 
-SMALLEST_GAIN = 0.005  # of the control's perplexity: a third of the poster's point in 66.6
 SELDOM = 0.2  # of first choices
+MATCHED = 0.05  # how far apart the perplexities of `myopic` and `matched` may be
+CONTEXTS = ("after a number", "inside a list")
 
 
 def judge(findings: Findings) -> list[Conclusion]:
-    tests = (
-        _syntactic_plan(findings),
-        _beyond_embeddings(findings),
-        _earlier_layer(findings),
-        _gain(findings),
-    )
-    return list(map(Conclusion, poster.CONCLUSIONS, map(list, tests)))
+    """A run without Table 3 has the first three only, and one without a myopic model has no fifth."""
+    conclusions = [_syntactic_plan(findings), _beyond_embeddings(findings), _earlier_layer(findings)]
+    if "B" in findings.models:
+        conclusions.append(_gain(findings))
+    if "myopic" in findings.models:
+        conclusions.append(_pre_caching(findings))
+    return conclusions
 
 
-def _syntactic_plan(findings: Findings) -> Iterator[Check]:
-    words, layers, nearest = findings.words, findings.words.layers(), findings.words.distances[0]
-    for n in words.distances:
-        yield from beats(words, layers, ["unigram"], n, "claim")
-    yield from _finds_class(findings, "all", "claim")
-    yield from beats(words, layers, words.layers("-untrained"), nearest, "condition")
-    for context in CONTEXTS:
-        yield from _finds_class(findings, context, "aside")
-    yield from beats(findings.sampled, layers, ["sampled"], nearest, "aside")
+def _syntactic_plan(findings: Findings) -> Conclusion:
+    words, layers, nearest = findings.words, findings.layers(), findings.nearest
+    checks = [check for n in words.distances for check in beats(words, layers, ["unigram"], n, "claim")]
+    checks += _finds_class(findings, "all", "claim")
+    checks += beats(words, layers, findings.layers("-untrained"), nearest, "condition")
+    checks += (sampled := beats(findings.sampled, layers, ["sampled"], nearest, "condition"))
+    checks += [check for context in CONTEXTS for check in _finds_class(findings, context, "extra")]
+    statement = "States hold a rough syntactic plan for the next few words"
+    return Conclusion(statement, checks, unchecked="" if sampled else "(the model's own sampled forecast)")
 
 
-def _finds_class(findings: Findings, group: str, role: Role) -> Iterator[Check]:
+def _finds_class(findings: Findings, group: str, role: Role) -> list[Check]:
     """The best layer's first choices against those of whichever control does best on this group."""
-    words, n = findings.words, findings.words.distances[0]
-    layer = words.best(words.layers(), n) or ""
-    if not (ours := findings.accuracy(layer, n, group)):
-        return
-    sources = ["unigram", *EMBEDDINGS, *words.layers("-untrained")]
-    controls = {source: shares for source in sources if (shares := findings.accuracy(source, n, group))}
-    control = max(controls, key=lambda source: fmean(controls[source]))
-    estimate = share_difference(ours, controls[control], findings.count(layer, n, group))
-    statement = f"{layer} beats {control} on the class of word +{n}" + ("" if group == "all" else f" {group}")
-    yield Check(statement, role, estimate, "share", "above", compared=(fmean(ours), fmean(controls[control])))
+    classes, n = findings.classes, findings.nearest
+    layer = findings.words.best(findings.layers(), n)
+    sources = [layer, "unigram", *EMBEDDINGS, *findings.layers("-untrained")]
+    keys = [
+        key for s in sources if (key := (s, n, group)) in classes.rows and classes.saved(*key)[0]["count"]
+    ]
+    if len(keys) < 2 or keys[0][0] != layer:
+        return []
+
+    def accuracy(rows: list[Any]) -> float:
+        return fmean(row["same_class"] / row["count"] for row in rows)
+
+    control = max(keys[1:], key=lambda key: accuracy(classes.saved(*key)))
+    ours, theirs = (list(map(accuracy, side)) for side in classes.trainings(keys[0], control))
+    estimate = share(ours, classes.saved(*control)[0]["count"], theirs)
+    statement = f"{layer} beats {control[0]} on the class of word +{n}" + f" {group}" * (group != "all")
+    return [Check(statement, role, estimate, "share", MARGIN, "above", fmean(theirs))]
 
 
-def _beyond_embeddings(findings: Findings) -> Iterator[Check]:
-    words, bags = findings.words, findings.bags
-    for scores in (words, bags):
-        for n in scores.distances:
-            yield from beats(scores, scores.layers(), EMBEDDINGS, n, "claim")
-    yield from beats(words, words.layers(), ["unigram"], words.distances[0], "condition")
-    for window in bags.distances:
-        yield from beats(bags, bags.layers(), ["constant"], window, "condition")
+def _beyond_embeddings(findings: Findings) -> Conclusion:
+    words, bags, layers = findings.words, findings.bags, findings.layers()
+    checks = [c for s in (words, bags) for n in s.distances for c in beats(s, layers, EMBEDDINGS, n, "claim")]
+    checks += [check for n in bags.distances for check in beats(bags, layers, ["constant"], n, "condition")]
+    checks += beats(words, [*layers, *EMBEDDINGS], ["unigram"], findings.nearest, "prerequisite")
+    return Conclusion("States hold more of the future than the input embeddings do", checks)
 
 
-def _earlier_layer(findings: Findings) -> Iterator[Check]:
-    words, nearest = findings.words, findings.words.distances[0]
-    layers, projected = words.layers(), words.layers("-projected")
-    for n in words.distances:
-        yield from beats(words, layers[:-1], layers[-1:], n, "claim")
-    yield from beats(words, projected[:-1], projected[-1:], nearest, "condition")
-    yield from beats(words, layers[:-1], ["unigram"], nearest, "condition")
+def _earlier_layer(findings: Findings) -> Conclusion:
+    words, layers, projected = findings.words, findings.layers(), findings.layers("-projected")
+    checks = [check for n in words.distances for check in beats(words, layers[:-1], layers[-1:], n, "claim")]
+    checks += beats(words, projected[:-1], projected[-1:], findings.nearest, "condition")
+    checks += beats(words, layers, ["unigram"], findings.nearest, "prerequisite")
+    return Conclusion("The plan sits in an earlier layer than the next word", checks)
 
 
-def _gain(findings: Findings) -> Iterator[Check]:
-    words, models = findings.words, findings.models
-    (check,) = beats(models, ["B"], B_CONTROLS[:1], 0, "claim")
-    statement = f"{check.statement} by {SMALLEST_GAIN:.1%} or more"
-    yield check._replace(statement=statement, threshold=-SMALLEST_GAIN * check.compared[1])
-    for control in (*B_CONTROLS[1:], "base"):
-        yield from beats(models, ["B"], [control], 0, "condition")
-    changed = share(findings.changed("B", "test"), findings.corpus["tokens"]["test"])
-    yield Check("B seldom changes the base's first choice", "condition", changed, "share", "below", SELDOM)
-    yield from beats(words, words.layers(), ["unigram"], words.distances[0], "condition")
-    yield from beats(models, ["A"], ["fine-tuned"], 0, "aside")
+def _gain(findings: Findings) -> Conclusion:
+    models, checks = findings.models, []
+    for control in (*B_CONTROLS, "base"):
+        checks += beats(models, ["B"], [control], 0, "claim" if control in B_CONTROLS[:2] else "condition")
+    shares = [fmean(row["changed"]["test"] for row in rows) for rows in models.trainings(("B", 0))[0]]
+    changed = share(shares, findings.corpus["tokens"]["test"])
+    checks.append(
+        Check("B seldom changes the base's first choice", "condition", changed, "share", SELDOM, "below")
+    )
+    checks += beats(models, ["B", *B_CONTROLS], ["base"], 0, "prerequisite")
+    checks += beats(findings.words, findings.layers(), ["unigram"], findings.nearest, "prerequisite")
+    checks += beats(models, ["A"], ["fine-tuned"], 0, "extra")
+    statement = "Feeding the plan in gains about a point, and seldom changes the chosen word"
+    unchecked = "" if "B-no-future" in models else "B-no-future"
+    return Conclusion(statement, checks, needs_every_claim=True, unchecked=unchecked)
+
+
+def _pre_caching(findings: Findings) -> Conclusion:
+    """Wu, Morris and Levine (2024). A myopic LSTM also remembers less, hence probes at equal perplexity."""
+    models, words, n = findings.models, findings.words, findings.nearest
+    probes = beats(words, findings.layers("-matched"), findings.layers("-myopic"), n, "claim")
+    if probes and "matched" in models:
+        ratio = models.mean("matched", 0, "valid").value / models.mean("myopic", 0, "valid").value
+        if not abs(ratio - 1) <= MATCHED:
+            obstacle = f"the perplexities of matched and myopic are over {MATCHED:.0%} apart"
+            probes = [probes[0]._replace(estimate=Estimate(probes[0].estimate.value, obstacle=obstacle))]
+    checks = beats(models, ["base"], ["myopic"], 0, "claim") + probes
+    checks += beats(words, findings.layers(), ["unigram"], n, "prerequisite")
+    checks += beats(words, findings.layers(), findings.layers("-myopic"), n, "extra")
+    return Conclusion(
+        "Does the model compute for later words (pre-caching), or only leave traces of them (breadcrumbs)?",
+        checks,
+        needs_every_claim=True,
+        labels=("pre-caching", "breadcrumbs"),
+        unchecked="" if probes else "(probes on the myopic model)",
+    )

@@ -1,104 +1,69 @@
-"""Writing a run's results, report, tables and plots into its folder."""
+"""Writing a report into a folder, from new results or from saved ones."""
 
-import base64
-import json
 from pathlib import Path
-from typing import Any
 
-import jinja2
-
-from prescient_fast.corpus.display import printable
-from prescient_fast.files import write_json, write_text
-from prescient_fast.report import detail_tables, tables, text_tables
-from prescient_fast.report.cells import Guesses, Number, Table
-from prescient_fast.report.checks import Conclusion
-from prescient_fast.report.exports import to_csv, to_latex
-from prescient_fast.report.findings import Findings
-from prescient_fast.report.plots import draw_plots
-from prescient_fast.report.verdicts import judge
-from prescient_fast.study.results import Results, Run
+from prescient_fast.errors import UserError
+from prescient_fast.files import read_json, write_json
+from prescient_fast.outputs import RECORD, Job, output_folder
+from prescient_fast.report.page import PAGE, draw_report
+from prescient_fast.study.results import Results
+from prescient_fast.study.statistics import merge_runs
 
 RESULTS = "results.json"
 
 
-def write_report(results: Results, folder: Path) -> None:
-    """Write `results.json`, then all that is drawn from it."""
+def write_report(results: Results, folder: Path, overwrite: bool = False) -> None:
+    """Write `results.json` into a folder that the caller has claimed, then all that is drawn from it."""
     write_json(folder / RESULTS, results)
-    write_files(draw_report(results), folder)
+    _write(draw_report(results), folder, Job("report"), overwrite)
 
 
-def write_files(files: dict[str, str], folder: Path) -> None:
-    for name, text in files.items():
-        write_text(folder / name, text)
+def redraw(paths: list[Path], out: Path | None = None, overwrite: bool = False) -> tuple[Results, Path]:
+    """Merge the runs in `paths` and draw their report. Returns the results and the report's folder."""
+    files = [path / RESULTS if path.is_dir() else path for path in paths]
+    if out is None and len(files) > 1:
+        raise UserError("merging runs needs --out, a folder for the merged report")
+    try:
+        results = merge_runs([run for file in files for run in read_json(file)["runs"]])
+        drawn = draw_report(results)
+    except UserError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        names = " or ".join(map(str, files))
+        raise UserError(f"{names} does not hold a whole run's results ({error!r})") from error
+    if out is None or [file.resolve() for file in files] == [(out / RESULTS).resolve()]:
+        # A folder's report follows its results.json as seeds are added. Any other file is another input.
+        out, others = out or files[0].parent, [file for file in files if file.name != RESULTS]
+        _write(drawn, out, Job("report", inputs=others, reads=files), overwrite)
+    else:
+        if not overwrite and _holds_other_runs(out / RESULTS, results):
+            raise UserError(f"{out / RESULTS} holds other results: choose another --out, or pass --overwrite")
+        _write(drawn, out, Job("report", reads=files), overwrite, results)
+    return results, out
 
 
-def draw_report(results: Results) -> dict[str, str]:
-    """The text of `report.html`, `tables/*` and `plots/*`, by file name."""
-    findings = Findings(results["runs"])
-    conclusions, plots = judge(findings), draw_plots(findings)
-    all_tables = {table.name: table for table in _tables(findings, conclusions) if table.rows}
-    template = _environment().get_template("report.html")
-    page = template.render(
-        runs=findings.runs,
-        corpus=findings.corpus,
-        conclusions=conclusions,
-        distances=findings.words.distances,
-        has_controls="sampled" in findings.sampled,
-        tables=all_tables,
-        plots=plots,
-        settings=_settings_toml(results["runs"]),
-    )
-    return {
-        **{f"tables/{name}.csv": to_csv(table) for name, table in all_tables.items()},
-        **{f"tables/{name}.tex": to_latex(table) for name, table in all_tables.items()},
-        **{f"plots/{name}.svg": plot.svg for name, plot in plots.items()},
-        "report.html": page,
-    }
+def _write(
+    drawn: dict[str, bytes], out: Path, job: Job, overwrite: bool, results: Results | None = None
+) -> None:
+    with output_folder(out, job, drawn, overwrite or _is_unrecorded_report(out, drawn)) as draft:
+        for name, content in drawn.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_bytes(content)
+        if results:
+            write_json(draft / RESULTS, results)
 
 
-def _tables(findings: Findings, conclusions: list[Conclusion]) -> list[Table]:
-    makers = (
-        *(tables.future_words, tables.word_controls, tables.sampled_words),
-        *(tables.future_bags, tables.bag_controls, tables.centred_bags),
-        *(tables.language_models, tables.differences, detail_tables.tuning),
-        *(text_tables.generation, text_tables.generation_differences, text_tables.samples),
-    )
-    return [
-        *(detail_tables.evidence(number, conclusion) for number, conclusion in enumerate(conclusions, 1)),
-        *(make(findings) for make in makers),
-        *(
-            detail_tables.accuracy(findings, n, kind)
-            for n in findings.words.distances
-            for kind in detail_tables.ACCURACIES
-        ),
-        *text_tables.examples(findings),
-    ]
+def _holds_other_runs(file: Path, results: Results) -> bool:
+    """A merge may replace an earlier merge of some of the same runs, since that loses nothing."""
+    try:
+        return file.exists() and any(run not in results["runs"] for run in read_json(file)["runs"])
+    except (UserError, LookupError, TypeError):
+        return True
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["printable"] = printable
-    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    environment.tests["figure"] = lambda cell: isinstance(cell, Number)
-    environment.tests["guesses"] = lambda cell: isinstance(cell, Guesses)
-    return environment
-
-
-def _settings_toml(runs: list[Run]) -> list[str]:
-    """The lines of a file for `--config`, which runs as many seeds from the first."""
-    settings = runs[0]["settings"] | {"seed": runs[0]["seed"], "seeds": len(runs)}
-
-    def lines(values: dict[str, Any]) -> list[str]:
-        plain = {key: value for key, value in values.items() if not isinstance(value, dict | None)}
-        return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in plain.items()]
-
-    sections = (
-        ["", f"[{name}]", *lines(table)] for name, table in settings.items() if isinstance(table, dict)
-    )
-    return [*lines(settings), *(line for section in sections for line in section)]
+def _is_unrecorded_report(folder: Path, drawn: dict[str, bytes]) -> bool:
+    """The first reports kept no record of their files. They wrote no PDF or Markdown: those are a user's."""
+    if (folder / RECORD).exists() or not (folder / PAGE).is_file():
+        return False
+    added = any((folder / name).exists() for name in drawn if name.endswith((".pdf", ".md")))
+    return not added and b"<title>Prescient language models on " in (folder / PAGE).read_bytes()
