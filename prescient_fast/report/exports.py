@@ -34,7 +34,10 @@ def to_csv(table: Table, caveats: Sequence[str] = ()) -> str:
     ends = ("", " low", " high")
     names = [name + end for name in table.headings for end in ends if any(name + end in r for r in records)]
     extra = {"Caveats": " ".join(caveats)} if caveats else {}
-    lines = [[*names, *extra], *([*(r.get(name, "") for name in names), *extra.values()] for r in records)]
+    lines: list[list[float | str]] = [
+        [*names, *extra],
+        *([*(r.get(name, "") for name in names), *extra.values()] for r in records),
+    ]
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(  # whole, even where the separator is ";"
         [spreadsheet_text(printable(x)) if isinstance(x, str) else x for x in line] for line in lines

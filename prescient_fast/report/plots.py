@@ -94,8 +94,8 @@ def _by_layer(scores: Scores, sources: list[str], axes: Axes) -> None:
     if "unigram" in scores or not scores.perplexity:
         baseline = scores.mean("unigram", scores.distances[0], "valid").value if scores.perplexity else 0
         axes.axhline(baseline, color="#777777", linestyle="--", linewidth=1)
-    slanted = {"rotation": 40, "ha": "right"} if len("".join(sources)) > 36 else {}
-    axes.set_xticks(range(len(sources)), map(_label, sources), **slanted)
+    crowded = len(sources) * max(map(len, sources)) > 54
+    axes.set_xticks(range(len(sources)), map(_label, sources), rotation=90 * crowded)
     axes.set(xlabel="What the probe reads", ylabel="Perplexity" if scores.perplexity else "Centred cosine")
     axes.margins(0.1)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

@@ -102,4 +102,4 @@ def _settings(run: Run) -> dict[str, Any]:
             if isinstance(value, dict)
             else {name: value}
         )
-    return {key: value for key, value in flat.items() if key not in FREE_SETTINGS}
+    return {key: value for key, value in flat.items() if key not in FREE_SETTINGS and value is not None}
