@@ -1,102 +1,66 @@
-"""Language models from pytorch/examples' word_language_model, colorlessgreenRNNs and awd-lstm-lm."""
+"""Importing an LSTM language model from another project's checkpoint."""
 
-import re
+import warnings
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from prescient_fast.corpus.text import read_lines
-from prescient_fast.corpus.tokenizer import EOS
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
-from prescient_fast.model.config import ModelConfig
+from prescient_fast.model.importing.matching import match
 from prescient_fast.model.importing.torch_file import read_tensors
+from prescient_fast.model.importing.trial import check_vocabulary
+from prescient_fast.model.importing.words import SPLITS, read_vocabulary
 from prescient_fast.model.language_model import LanguageModel
-from prescient_fast.model.storage import save
-
-EMBEDDING = "encoder.weight"
-SPLIT_SOFTMAX_ABOVE = 75_000  # words, in awd-lstm-lm
-NAMES = {EMBEDDING: "embedding", "decoder.weight": "decoder", "decoder.bias": "output_bias"}
-STACKED = re.compile(r"rnn\.(?P<weight>\w+_[ih]h)_l(?P<layer>\d+)")
-AWD = re.compile(r"rnns\.(?P<layer>\d+)\.(?:module\.)?(?P<weight>\w+_[ih]h)_l0(?:_raw)?")
+from prescient_fast.model.storage import CONFIG, WEIGHTS, WORDS, save
+from prescient_fast.outputs import Job, output_folder
 
 
 def import_checkpoint(
-    checkpoint: Path | str, vocab: Path | str, out: Path | str | None = None, *, encoding: str = "utf-8"
+    checkpoint: Path | str,
+    vocab: Path | str,
+    out: Path | str | None = None,
+    *,
+    encoding: str = "utf-8",
+    key: str | None = None,
+    text: Path | str | None = None,
+    check: bool = True,
+    overwrite: bool = False,
 ) -> LanguageModel:
-    """Convert a state dict or a pickled model, on the CPU, and save it to `out` if that is given.
+    """Convert a state dict, a pickled model or a safetensors file, and save it to `out` if that is given.
 
-    `vocab` is a file with one word a line, or the folder of the corpus that the model was trained on.
+    `vocab` is a file of words, or the folder of the corpus that the model was trained on. `key` chooses
+    among several models. Unless `check` is off, the model must beat a uniform guess on `text`, which is by
+    default that corpus's training text.
     """
-    tensors = read_tensors(Path(checkpoint))
+    checkpoint, vocab = Path(checkpoint), Path(vocab)
+    corpus = [vocab / name for name in (WORDS, *SPLITS)] if vocab.is_dir() else [vocab]
+    job = Job("import", [checkpoint, *corpus], {"encoding": encoding, "key": key}, reads=[text])
+    with ExitStack() as stack:
+        if out is not None:
+            draft = stack.enter_context(output_folder(out, job, (CONFIG, WEIGHTS, WORDS), overwrite))
+        model = _convert(checkpoint, vocab, encoding, key)
+        if check and (text or (vocab / SPLITS[0]).is_file()):
+            check_vocabulary(model, Path(text or vocab / SPLITS[0]), encoding)
+        if out is not None:
+            save(model, draft)
+    return model
+
+
+def _convert(checkpoint: Path, vocab: Path, encoding: str, key: str | None) -> LanguageModel:
+    tensors = read_tensors(checkpoint)
     try:
-        weights = _our_weights(tensors)
-        config = _config(weights)
+        config, weights, notes = match(tensors, key)
     except UserError as error:
         raise UserError(f"cannot import {checkpoint}: {error}") from None
-    words = _read_vocabulary(Path(vocab), encoding)
+    words, counts = read_vocabulary(vocab, encoding)
     if len(words) != len(weights["embedding"]):
         raise UserError(f"{vocab} has {len(words):,} words, but the model has {len(weights['embedding']):,}")
+    vocabulary = Vocabulary(words, counts=[counts[word] for word in words] if counts else None)
     with torch.device("meta"):
-        model = LanguageModel(config, Vocabulary(words))
-    shapes = [{(name, tuple(w.shape)) for name, w in each.items()} for each in (weights, model.state_dict())]
-    if odd := shapes[0] ^ shapes[1]:
-        raise UserError(f"cannot import {checkpoint}: {min(odd)[0]} is missing or has the wrong shape")
+        model = LanguageModel(config, vocabulary)
     model.load_state_dict(weights, assign=True)
-    if out is not None:
-        save(model, out)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
     return model.eval()
-
-
-def _our_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The model's weights under our names. It may be wrapped, or saved beside its optimiser."""
-    prefixes = [name.removesuffix(EMBEDDING) for name in tensors if f".{name}".endswith(f".{EMBEDDING}")]
-    if len(prefixes) != 1:
-        raise UserError(f"it must hold one model with an {EMBEDDING}, and holds {len(prefixes)}")
-    theirs = {
-        name.removeprefix(prefixes[0]): w for name, w in tensors.items() if name.startswith(prefixes[0])
-    }
-    is_large_awd = any(map(AWD.fullmatch, theirs)) and theirs[EMBEDDING].shape[:1] > (SPLIT_SOFTMAX_ABOVE,)
-    if is_large_awd or any(name.endswith("tail_vectors") for name in tensors):
-        raise UserError("it uses AWD-LSTM's split softmax (SplitCrossEntropyLoss), which is not supported")
-    weights = {}
-    for name, weight in theirs.items():
-        if f"{name}_raw" in theirs:  # this one is what DropConnect last left of it
-            continue
-        layer = STACKED.fullmatch(name) or AWD.fullmatch(name)
-        if not layer and name not in NAMES:
-            raise UserError(f"it has {name}, which is no part of a one-way LSTM language model")
-        if not weight.isfinite().all():
-            raise UserError(f"{name} is not finite")
-        ours = f"layers.{layer['layer']}.{layer['weight']}_l0" if layer else NAMES[name]
-        weights[ours] = weight.to(torch.float32, copy=True)
-    if "decoder" not in weights:
-        raise UserError("it has no decoder.weight")
-    if torch.equal(weights["decoder"], weights["embedding"]):
-        del weights["decoder"]
-    weights.setdefault("output_bias", torch.zeros(weights["embedding"].shape[:1]))
-    return weights
-
-
-def _config(weights: dict[str, Tensor]) -> ModelConfig:
-    sizes: list[int] = []
-    while (recurrent := weights.get(f"layers.{len(sizes)}.weight_hh_l0")) is not None:
-        if recurrent.dim() != 2 or len(recurrent) != 4 * recurrent.shape[1]:
-            raise UserError("it is a GRU or a plain RNN, not an LSTM")
-        sizes.append(recurrent.shape[1])
-    if not sizes or weights["embedding"].dim() != 2:
-        raise UserError("it is not an LSTM language model")
-    return ModelConfig(weights["embedding"].shape[1], tuple(sizes), tied="decoder" not in weights)
-
-
-def _read_vocabulary(path: Path, encoding: str) -> list[str]:
-    """As the three projects number their words."""
-    if (path / "vocab.txt").is_file():  # colorlessgreenRNNs keeps it in the corpus folder
-        path = path / "vocab.txt"
-    if not path.is_dir():
-        return [word for line in read_lines(path, encoding) for word in line.split()]
-    lines = (
-        line for split in ("train", "valid", "test") for line in read_lines(path / f"{split}.txt", encoding)
-    )
-    return list(dict.fromkeys(word for line in lines for word in (*line.split(), EOS)))

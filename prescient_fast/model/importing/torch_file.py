@@ -1,4 +1,4 @@
-"""The weights in a file from `torch.save`, in its zip format or the one before torch 1.6.
+"""The weights in a file from safetensors or `torch.save`, in its zip format or the one before torch 1.6.
 
 `torch.load` cannot open a pickled model safely: with `weights_only` it refuses, and without it runs code.
 """
@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -27,6 +28,8 @@ DTYPES = {
     "CharStorage": torch.int8,
     "ByteStorage": torch.uint8,
     "BoolStorage": torch.bool,
+    "QInt8Storage": torch.int8,
+    "QUInt8Storage": torch.uint8,
 }
 
 
@@ -37,13 +40,16 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
     try:
         with file:
-            is_zip = file.read(2) == b"PK"
+            start = file.read(10)
+            if start[4:] == b'\0\0\0\0{"':  # the length of a JSON header, and its start
+                return safetensors.torch.load_file(path)
+            is_zip = start.startswith(b"PK")
             file.seek(0)
             root, data = _read_zip(file) if is_zip else _read_legacy(file, path.stat().st_size)
         return {name: _view(saved, data) for name, saved in named_tensors(root)}
     except Exception as error:  # a damaged pickle can raise almost anything
         cause = str(error)[:200] or type(error).__name__
-        raise UserError(f"{path} is damaged, or is not from torch.save: {cause}") from error
+        raise UserError(f"{path} is damaged, or is not from torch.save or safetensors: {cause}") from error
 
 
 def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, bytearray]]:

@@ -1,3 +1,4 @@
+import json
 import math
 import os
 import random
@@ -5,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -12,7 +14,7 @@ from torch import nn
 from prescient_fast.analysis.scoring import score
 from prescient_fast.errors import UserError
 from prescient_fast.model.importing.checkpoint import import_checkpoint
-from tests.analysis.checkpoints import (
+from tests.importing.checkpoints import (
     AWDModel,
     Call,
     RNNModel,
@@ -21,10 +23,13 @@ from tests.analysis.checkpoints import (
     with_training_state,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few known words")
+
 CORPUS = {"train": "The cat sat\n\nthe dog\n", "valid": "a cat ran\n", "test": "dog . <unk>\n"}
 WORDS = ["The", "cat", "sat", "<eos>", "the", "dog", "a", "ran", ".", "<unk>"]
 MODELS = {"untied": RNNModel, "tied": lambda words: RNNModel(words, tied=True), "awd": AWDModel}
 FORMS = {
+    "safetensors": lambda model, path: safetensors.torch.save_model(model, path),
     "pickled model": torch.save,
     "pickled model before 1.6": save_legacy,
     "state dict": lambda model, path: torch.save(model.state_dict(), path),
@@ -93,9 +98,15 @@ def changed(**changes):
         (lambda: AWDModel(75_001).state_dict(), "split softmax"),
         (lambda: RNNModel(len(WORDS) + 1), "corpus has 10 words, but the model has 11"),
         (lambda: RNNModel(len(WORDS), rnn=nn.GRU), "GRU"),
-        (lambda: nn.Linear(2, 2), "encoder.weight"),
-        (lambda: [changed(), changed()], "holds 2"),
+        (lambda: nn.Linear(2, 2), "has no LSTM"),
+        (lambda: [changed(), changed()], "holds 2 models, under 0, 1"),
         (lambda: changed(norm__weight=torch.ones(6)), "norm.weight"),
+        (lambda: {"model": changed(), "adapter": {"weight": torch.ones(6)}}, "adapter.weight"),
+        (lambda: changed(temperature=torch.tensor(2.0)), "temperature"),
+        (lambda: changed(decoder__weight=torch.ones(10, 6, dtype=torch.int8)), "decoder.weight is int8"),
+        (lambda: changed(rnn__weight_ih_l0_reverse=torch.ones(24, 5)), "bidirectional"),
+        (lambda: changed(rnn__weight_hr_l0=torch.ones(3, 6)), "proj_size"),
+        (lambda: changed(decoder__weight=torch.ones(2, 6)), "no output layer of shape (10, 6)"),
         (lambda: changed(rnn__bias_ih_l1=None), "missing"),
         (lambda: changed(decoder__bias=torch.ones(3)), "wrong shape"),
         (lambda: changed(decoder__bias=torch.full((10,), math.nan)), "not finite"),
@@ -128,3 +139,48 @@ def test_other_files_are_refused(refusal):
         ("nothing.pt", "cannot read"),
     ]:
         assert cause in refusal("import", name, "--vocab", "corpus", "--out", "saved")
+
+
+def test_import_replaces_only_its_own_model(run, refusal, folder):
+    command = ("import", "model.pt", "--vocab", "words.txt", "--out")
+    torch.save(RNNModel(len(WORDS)), "model.pt")
+    for out in ("saved", "saved", "."):
+        run(*command, out)
+    torch.save(RNNModel(len(WORDS), tied=True), "model.pt")
+    assert "saved/config.json was written from other inputs" in refusal(*command, "saved")
+    (folder / "hub").mkdir()
+    (folder / "hub/model.safetensors").write_text("theirs")
+    assert "hub/model.safetensors exists" in refusal(*command, "hub")
+    assert " tied" in run(*command, "saved", "--overwrite").out
+    assert "is an input" in refusal("import", "model.pt", "--vocab", "saved", "--out", "saved", "--overwrite")
+
+
+@pytest.mark.parametrize("words", [WORDS, {word: WORDS.index(word) for word in sorted(WORDS)}])
+def test_a_vocabulary_in_json(folder, words):
+    torch.save(RNNModel(len(WORDS)), "model.pt")
+    (folder / "vocab.json").write_text(json.dumps(words))
+    assert import_checkpoint("model.pt", "vocab.json").vocabulary.words == WORDS
+    (folder / "vocab.json").write_text('{"a": 1}')
+    with pytest.raises(UserError, match="list of words"):
+        import_checkpoint("model.pt", "vocab.json")
+
+
+@pytest.mark.parametrize(("order", "rival"), [(slice(None, None, -1), "uniform"), (slice(None), "counts")])
+def test_a_vocabulary_in_the_wrong_order_is_refused(run, refusal, folder, order, rival):
+    words = [*(f"w{rank}" for rank in range(99)), "<eos>"]
+    chances = 1 / torch.arange(1.0, 101) ** 2
+    model = RNNModel(len(words))
+    model.decoder.bias.data = chances.log()
+    torch.save(model, "model.pt")
+    text = random.Random(0).choices(words, chances.tolist(), k=2000)
+    (folder / "corpus/train.txt").write_text(" ".join(text))
+    (folder / "corpus/vocab.txt").write_text("\n".join(words))
+    assert import_checkpoint("model.pt", "corpus").vocabulary.counts[0] == text.count("w0")
+
+    (folder / "corpus/vocab.txt").write_text("\n".join([*words[1:6], words[0], *words[6:]][order]))
+    command = ("import", "model.pt", "--out", "saved", "--vocab")
+    assert rival in refusal(*command, "corpus")
+    if rival == "uniform":
+        assert rival in refusal(*command, "corpus/vocab.txt", "--text", "corpus/train.txt")
+    assert not (folder / "saved").exists()
+    run(*command, "corpus", "--no-check")

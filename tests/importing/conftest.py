@@ -1,0 +1,1 @@
+from tests.analysis.conftest import refusal, run  # noqa: F401
