@@ -33,14 +33,14 @@ def takes_packed(x: Tensor, batch_sizes: Tensor, hidden: int, projected: bool, g
     as large as the whole batch.
     """
     steps = batch_sizes.numel()
-    if steps < 32 or not x.is_cpu or autocast_dtype(x) != x.dtype:
+    if steps < 40 or not x.is_cpu or autocast_dtype(x) != x.dtype:
         return False
     if recording_a_graph() or torch.compiler.is_compiling() or transform_obstacle(x):
         return False
     onednn: Any = torch.backends.mkldnn
     if x.dtype != torch.float32 or projected or not (onednn.enabled and onednn.is_available()):
         return gradients and steps >= max(128, hidden // 2)
-    return steps >= hidden // 8 if gradients else steps >= 128 and len(x) * hidden <= 256 * steps
+    return steps >= hidden // 8 if gradients else steps >= 128 and int(batch_sizes[0]) * hidden <= 256
 
 
 def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:

@@ -19,7 +19,7 @@ from torch import Tensor
 from prescient_fast.ops.stack import LayerWeights
 from prescient_fast.ops.stock_dense import Pass, prepared, run_dense
 
-_IDLE_SHARE = 1 / 128  # of all rows, that each block may waste: about ten blocks, however long the input
+_IDLE_SHARE = 1 / 128  # of all rows, that each block may waste: a dozen blocks or so, however long the input
 _SATURATING = 2.0**14  # a gate's sum at which its sigmoid is exactly 1, and which fp16 holds
 
 
