@@ -55,6 +55,16 @@ class Check(NamedTuple):
         ours, theirs = (Number(self.control + gap, self.unit) for gap in (self.estimate.value, 0))
         return "" if ours.figure == "diverged" else f"{ours} against {theirs}"
 
+    @property
+    def sentence(self) -> str:
+        lead = {"holds": "It holds that", "fails": "It is false that", "open": "It is open whether"}[
+            self.outcome
+        ]
+        if self.control is None:
+            return f"{lead} {self.statement}: {self.number}."
+        enough = "" if self.finding in ("gain", "loss") else " by enough to matter"
+        return f"{lead} {self.statement}{enough}: {self.scores}, a difference of {self.number}."
+
 
 class Conclusion(NamedTuple):
     statement: str
@@ -85,13 +95,8 @@ class Conclusion(NamedTuple):
             return f"Its control {self.unchecked} was not run."
         if check.estimate.obstacle:
             return f"The run cannot tell, because {check.estimate.obstacle}."
-        lead = {"holds": "It holds that", "fails": "It is false that", "open": "It is open whether"}
-        figures = f"{check.scores}, a difference of {check.number}" if check.scores else str(check.number)
-        small = ", which is too small to matter" * (bool(check.scores) and check.finding.startswith("too"))
-        unable = "The run is too small to tell. " * (
-            check.role == "prerequisite" and check.outcome != "holds"
-        )
-        return f"{unable}{lead[check.outcome]} {check.statement}: {figures}{small}."
+        unable = check.role == "prerequisite" and check.outcome != "holds"
+        return "The run is too small to tell. " * unable + check.sentence
 
     def _outcomes(self, role: Role) -> set[str]:
         return {check.outcome for check in self.checks if check.role == role}

@@ -9,7 +9,7 @@ from math import isfinite
 from tabulate import tabulate
 
 from prescient_fast.corpus.display import printable, spreadsheet_text
-from prescient_fast.report.table import Cell, Number, Table
+from prescient_fast.report.table import Cell, Guesses, Number, Table
 
 LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
@@ -21,6 +21,7 @@ LATEX_FLOAT = r"""\begin{table}
 \centering\small
 \caption{%s}
 \label{tab:%s}
+\smallskip
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
 %s}
 \end{table}
@@ -48,7 +49,7 @@ def to_csv(table: Table, caveats: Sequence[str] = ()) -> str:
 def to_latex(table: Table, caveats: Sequence[str] = ()) -> str:
     """A float, shrunk to the line if it is wider. It needs the graphicx package."""
     headings = [
-        r"\shortstack{" + r"\\".join(map(_latex, column.split("\n"))) + "}" for column in table.columns
+        r"\shortstack{\strut " + r"\\".join(map(_latex, column.split("\n"))) + "}" for column in table.columns
     ]
     rows = [list(map(_latex_cell, row)) for row in table.rows]
     body = tabulate(rows, headings, "latex_raw", colalign=table.alignment, disable_numparse=True)
@@ -83,7 +84,8 @@ def _latex_cell(cell: Cell) -> str:
         spread = rf" {{\scriptsize ${cell.spread}$}}" if cell.spread else ""
         return (figure + spread).replace("%", r"\%").replace("±", r"\pm")
     text = _latex(str(cell))
-    return rf"\parbox[t]{{15em}}{{\raggedright {text}\strut}}" if len(str(cell)) > LONG_CELL else text
+    width = 7 if isinstance(cell, Guesses) else 15 if len(str(cell)) > LONG_CELL else 0
+    return rf"\parbox[t]{{{width}em}}{{\raggedright {text}\strut}}" if width else text
 
 
 def _latex(text: str) -> str:

@@ -73,14 +73,16 @@ def _earlier_layer(findings: Findings) -> Conclusion:
 
 def _gain(findings: Findings) -> Conclusion:
     models, checks = findings.models, []
-    for control in (*B_CONTROLS, "base"):
+    for control in B_CONTROLS:
         checks += beats(models, ["B"], [control], 0, "claim" if control in B_CONTROLS[:2] else "condition")
     shares = [fmean(row["changed"]["test"] for row in rows) for rows in models.trainings(("B", 0))[0]]
     changed = share(shares, findings.corpus["tokens"]["test"])
     checks.append(
         Check("B seldom changes the base's first choice", "condition", changed, "share", SELDOM, "below")
     )
-    checks += beats(models, ["B", *B_CONTROLS], ["base"], 0, "prerequisite")
+    if models.best(["B", *B_CONTROLS], 0) != "B":
+        checks += beats(models, ["B"], ["base"], 0, "condition")
+    checks += beats(models, ["B", *B_CONTROLS], ["base"], 0, "prerequisite")  # the tuning did something
     checks += beats(findings.words, findings.layers(), ["unigram"], findings.nearest, "prerequisite")
     checks += beats(models, ["A"], ["fine-tuned"], 0, "extra")
     statement = "Feeding the plan in gains about a point, and seldom changes the chosen word"

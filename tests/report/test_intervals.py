@@ -40,6 +40,7 @@ def test_intervals_cover_the_truth_95_times_in_100(seeds, repeats, luck):
         scores = Scores(study(random, seeds, repeats, *luck), "language_models")
         low, high = scores.compare("B", "B-random", 0, "test")[0].interval
         covered += low <= truth <= high
+    print(f"{covered / studies:.1%}")
     assert 0.93 <= covered / studies <= 0.97
 
 
