@@ -1,6 +1,6 @@
 """A stack of LSTM layers on torch's own operations, for any device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -44,40 +44,42 @@ def takes_packed(x: Tensor, batch_sizes: Tensor, hidden: int, projected: bool, g
 
 
 def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
-    x, batch_sizes, order, _ = sequences
-    if state is None:
-        batch = x.shape[1] if batch_sizes is None else int(batch_sizes[0])
-        gates, width = stack.weights[0].recurrent.shape
-        h0, c0 = (x.new_zeros(len(stack.weights), batch, size) for size in (width, gates // 4))
-    else:
-        h0, c0 = state if order is None else (part.index_select(1, order) for part in state)
-    run, rows = _runner(sequences, stack), x.to(stack.dtype).flatten(0, -2)
+    x, order = sequences.x, sequences.order
+    run, (h0, c0) = _runner(sequences, stack), _initial_state(sequences, state, stack)
 
-    def joined(halves: Sequence[Any], dtype: torch.dtype) -> Tensor:
-        return (halves[0] if len(halves) == 1 else torch.cat(halves, 1)).to(dtype)
+    def joined(halves: list[Any], dtype: torch.dtype) -> Tensor:
+        return (halves[0] if len(halves) == 1 else torch.cat(halves, 1)).to(dtype).unflatten(0, x.shape[:-1])
 
-    outputs, cells, last, halves = [], [], [], []
+    output, outputs, cells, last = x, [], [], []
     with no_autocast(x):
-        for n, (h, c, weights) in enumerate(zip(h0.unbind(), c0.unbind(), stack.weights, strict=True)):
-            if stack.weight_dropout:
-                weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
-            halves.append(run(rows, h, c, weights, bool(halves), stack.every_layer))
-            last.append(halves[-1][2:])
-            if len(halves) < stack.directions:
-                continue
-            rows = joined([half.output for half in halves], stack.dtype)
-            if stack.every_layer:
-                cells.append(joined([half.cells for half in halves], stack.state_dtype))
-            if stack.every_layer or n == len(stack.weights) - 1:
-                outputs.append(rows)
-            if stack.dropout and n < len(stack.weights) - 1:
+        for first in range(0, len(stack.weights), stack.directions):
+            rows, halves = output.to(stack.dtype).flatten(0, -2), []
+            if first and stack.dropout:
                 rows = F.dropout(rows, stack.dropout)
-            halves = []
+            for n in range(first, first + stack.directions):
+                weights = stack.weights[n]
+                if stack.weight_dropout:
+                    weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
+                halves.append(run(rows, h0[n], c0[n], weights, n > first, stack.every_layer))
+            output = joined([half.output for half in halves], stack.dtype)
+            last += [(half.h, half.c) for half in halves]
+            if stack.every_layer:
+                outputs.append(output)
+                cells.append(joined([half.cells for half in halves], stack.state_dtype))
     h, c = (torch.stack(parts).to(stack.state_dtype) for parts in zip(*last, strict=True))
     if order is not None:
         h, c = (part.index_select(1, order.argsort()) for part in (h, c))
-    shaped = [tuple(t.unflatten(0, x.shape[:-1]) for t in tensors) for tensors in (outputs, cells)]
-    return StackResult(shaped[0], shaped[1], (h, c))
+    return StackResult(tuple(outputs or [output]), tuple(cells), (h, c))
+
+
+def _initial_state(sequences: Sequences, state: State | None, stack: Stack) -> State:
+    """In the order of the rows."""
+    x, batch_sizes, order, _ = sequences
+    if state is None:
+        shape = len(stack.weights), x.shape[1] if batch_sizes is None else int(batch_sizes[0])
+        gates, width = stack.weights[0].recurrent.shape
+        return x.new_zeros(*shape, width), x.new_zeros(*shape, gates // 4)
+    return state if order is None else (state[0].index_select(1, order), state[1].index_select(1, order))
 
 
 def _runner(sequences: Sequences, stack: Stack) -> Callable[..., Pass]:
@@ -104,9 +106,8 @@ def _runner(sequences: Sequences, stack: Stack) -> Callable[..., Pass]:
 def _should_walk(x: Tensor, steps: int, ragged: bool, stack: Stack) -> bool:
     if transform_obstacle():  # torch's LSTM has neither a batching rule nor forward derivatives
         return True
-    if ragged and (
-        x.is_meta or recording_a_graph() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
-    ):
+    capturing = x.is_cuda and torch.cuda.is_current_stream_capturing()
+    if ragged and (x.is_meta or capturing or recording_a_graph()):
         return True  # the mask cannot be read, or must not be fixed in the graph
     if steps == 1:
         return stack.state_dtype != stack.dtype  # a loop of such calls would round c at every step
