@@ -71,7 +71,7 @@ def _language_models(findings: Findings) -> Table:
             row.append(Number(POSTER_MODELS[model], "perplexity") if model in POSTER_MODELS else "")
         for split in SPLITS:
             changed = mean([each["changed"][split] for each in saved])
-            row.append("" if model == "base" else Number.of(changed, "share"))
+            row.append("" if model == "base" or "diverged" in map(str, row) else Number.of(changed, "share"))
         rows.append(row)
         if description := saved[0].get("description"):
             note += f" {model}: {description.removesuffix('.')}."

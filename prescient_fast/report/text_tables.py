@@ -1,11 +1,12 @@
 """Tables of what the models say: examples, and generated text."""
 
 from collections.abc import Iterator
+from math import isfinite
 
 from prescient_fast.report.findings import Findings
 from prescient_fast.report.table import Cell, Guesses, Number, Table
 from prescient_fast.study.intervals import mean
-from prescient_fast.study.results import Example
+from prescient_fast.study.results import Example, Guess
 
 CONTEXT_WORDS = 12
 EXAMPLE_TITLES = {
@@ -67,9 +68,13 @@ def _example_row(example: Example) -> list[Cell]:
     return [
         " ".join(example["context"][-CONTEXT_WORDS:]),
         " ".join(actual),
-        *(Guesses(guesses, actual[0]) for guesses in example["next_word"].values()),
-        Guesses(example["future"], actual[-1]),
+        *(_guesses(guesses, actual[0]) for guesses in example["next_word"].values()),
+        _guesses(example["future"], actual[-1]),
     ]
+
+
+def _guesses(guesses: list[Guess], actual: str) -> Cell:
+    return Guesses(guesses, actual) if all(isfinite(each["probability"]) for each in guesses) else "diverged"
 
 
 def _means(seeds: list[dict[str, float]], signed: bool = False) -> list[Cell]:

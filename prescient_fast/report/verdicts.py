@@ -5,7 +5,7 @@ from typing import Any
 
 from prescient_fast.report.checks import MARGIN, Check, Conclusion, Role, beats
 from prescient_fast.report.findings import EMBEDDINGS, Findings
-from prescient_fast.study.intervals import Estimate, share
+from prescient_fast.study.intervals import DIVERGED, DIVERGED_ABOVE, Estimate, share
 from prescient_fast.study.results import B_CONTROLS
 
 SELDOM = 0.2  # of first choices
@@ -20,6 +20,11 @@ def judge(findings: Findings) -> list[Conclusion]:
         conclusions.append(_gain(findings))
     if "myopic" in findings.models:
         conclusions.append(_pre_caching(findings))
+    if "base" in findings.models and (base := findings.models.mean("base", 0, "test")).obstacle == DIVERGED:
+        for conclusion in conclusions:
+            conclusion.checks.insert(
+                0, Check("the base has a score", "prerequisite", base, "perplexity", DIVERGED_ABOVE, "below")
+            )
     return conclusions
 
 

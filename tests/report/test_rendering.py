@@ -195,6 +195,7 @@ def test_a_model_that_diverged_is_no_finding(value, no_plots):
     for row in runs[1]["language_models"] + runs[1]["future_words"]:
         if row.get("model") == "B" or row.get("source") == "unigram":
             row.update(valid=value, test=value)
+    runs[0]["examples"][0]["next_word"]["B"] = [{"word": "the", "probability": float("nan")}]
     results = merge_runs(runs)
     text = "".join(drawn(results).values()) + printed(results)
     assert re.findall(r"(?i)\b(?:nan|inf|\d{20,})\b", text) == []

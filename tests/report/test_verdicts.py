@@ -97,6 +97,10 @@ def test_a_finding_says_whether_the_effect_matters(interval, finding):
     assert Check("", "extra", Estimate(0, interval), "perplexity", -0.5, "below", 100).finding == finding
 
 
+def test_probes_of_a_base_that_diverged_decide_nothing():
+    assert set(verdicts(*three_seeds(models=MODELS | {"base": 1e300}))) == {"undecided"}
+
+
 def test_layers_are_chosen_on_validation():
     run = made_up_run()
     for row in run["future_words"]:
