@@ -1,14 +1,19 @@
 """Running the same GPU work again without its Python and launch costs."""
 
 import gc
+import threading
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 from torch import Tensor
 
 WARM_UP_CALLS = 2  # compile kernels and create library handles, which a capture may not do
+
+_capturing = threading.Lock()  # a capture begins by waiting for the device, which would break another
+_idle_streams: dict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
 
 def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[[], None]:
@@ -20,9 +25,10 @@ def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[
     device = changed[0].device
     if device.type != "cuda":
         return step
-    with torch.cuda.device(device):
+    with _capturing, torch.cuda.device(device):
         before = [tensor.detach().clone() for tensor in changed]
-        side = _side_stream(device)
+        graph = torch.cuda.CUDAGraph()
+        side = _own_stream(graph, device)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_CALLS):
@@ -30,8 +36,8 @@ def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[
         torch.cuda.current_stream().wait_stream(side)
         for tensor in changed:
             tensor.detach().copy_(before.pop(0))
-        graph = torch.cuda.CUDAGraph()
-        with _no_collecting(), torch.cuda.graph(graph, stream=side):
+        # In the global mode, a data loader that pins memory in its own thread would break the capture.
+        with _no_collecting(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             step()
     return graph.replay
 
@@ -48,7 +54,13 @@ def _no_collecting() -> Iterator[None]:
             gc.enable()
 
 
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Always the same one, since cuBLAS keeps a workspace for each stream that it meets."""
-    return torch.cuda.Stream(device)
+def _own_stream(graph: torch.cuda.CUDAGraph, device: torch.device) -> torch.cuda.Stream:
+    """A stream that no other living graph was captured on.
+
+    cuBLAS keeps a workspace for each stream, for good. Graphs that shared one could not run side by side,
+    and a new stream for every graph would pile them up.
+    """
+    idle = _idle_streams[device]
+    stream = idle.pop() if idle else torch.cuda.Stream(device)
+    weakref.finalize(graph, idle.append, stream)
+    return stream
