@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from prescient_fast.ops.backend import requested_backend
+from prescient_fast.ops.first_use import first_use_obstacle
 from prescient_fast.ops.head import IGNORE
-
-# Set this once `pytest -m gpu tests/analysis` has passed: the extension then serves CUDA tensors by default.
-PASSED_ON_A_GPU = False
 
 
 class Spans(NamedTuple):
@@ -93,9 +91,22 @@ def extension_obstacle(device: torch.device) -> str | None:
         return None
     if device.type != "cuda" or torch.version.hip:
         return "the extension needs a CPU or an NVIDIA GPU"
-    if not PASSED_ON_A_GPU and requested_backend() != "triton":
-        return "the extension has not yet been checked on a GPU; PRESCIENT_BACKEND=triton uses it"
-    return _device_error(torch.cuda.current_device() if device.index is None else device.index)
+    device = torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+    return _device_error(device.index) or first_use_obstacle(
+        "extraction", None, device, _beside_the_reference
+    )
+
+
+def _beside_the_reference(generator: torch.Generator) -> tuple[list[tuple[Tensor, Tensor]], float]:
+    """Both jobs on a small uneven batch. They only copy, so they must agree exactly."""
+    states = torch.randn(5, 3, 40, generator=generator, device=generator.device)
+    tokens, spans = states.argmax(2), Spans.end_to_end(torch.tensor([5, 2, 4], device=states.device))
+    rows, targets = states.new_zeros(2, 11, 40).half(), tokens.new_zeros(2, 11, 3)
+    gather_rows(states, spans, rows[0])
+    reference_gather_rows(states, spans, rows[1])
+    line_up_targets(tokens, spans, targets[0])
+    reference_line_up_targets(tokens, spans, targets[1])
+    return [(rows[0], rows[1]), (targets[0], targets[1])], 0.0
 
 
 @cache

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prescient_fast.ops import extract
+from prescient_fast.ops import extract, first_use
 from prescient_fast.ops.extract import Spans, extension_obstacle, gather_rows, line_up_targets
 from prescient_fast.ops.extract_to_host import to_host
 from prescient_fast.ops.head import IGNORE
@@ -91,14 +91,24 @@ def test_the_reference_never_waits_for_the_device(monkeypatch):
     assert targets.flatten().tolist() == [2, 4, IGNORE, IGNORE]
 
 
-def test_cuda_tensors_take_the_reference_until_the_extension_has_passed_on_a_gpu(monkeypatch):
+@pytest.mark.parametrize("faulty", [False, True])
+def test_cuda_tensors_take_the_extension_once_it_has_agreed_with_the_reference(monkeypatch, recwarn, faulty):
+    """The check itself runs on the host here, where the extension does the same jobs."""
+
+    def on_the_host(name, variant, device, check):
+        return first_use.first_use_obstacle(name, variant, torch.device("cpu"), check)
+
+    if extract._extension() is None:
+        pytest.skip("the extension is not built")
     monkeypatch.delenv("PRESCIENT_BACKEND", raising=False)
-    monkeypatch.setattr(extract, "_extension", object)
+    monkeypatch.setattr(first_use, "verdicts", {})
+    monkeypatch.setattr(extract, "first_use_obstacle", on_the_host)
     monkeypatch.setattr(extract, "_device_error", lambda index: None)
-    gpu = torch.device("cuda:0")
-    assert (extension_obstacle(gpu) is None) == extract.PASSED_ON_A_GPU
-    monkeypatch.setenv("PRESCIENT_BACKEND", "triton")
-    assert extension_obstacle(gpu) is None
+    if faulty:
+        monkeypatch.setattr(extract._extension(), "line_up_targets", lambda *_: None)
+    obstacle = extension_obstacle(torch.device("cuda:0"))
+    assert "extraction kernel disagrees" in obstacle if faulty else obstacle is None
+    assert len(recwarn) == faulty
 
 
 @pytest.mark.gpu
