@@ -1,12 +1,20 @@
 """What every benchmark shares: the device, the contenders of a row, and how one call is timed."""
 
+import shutil
+import subprocess
+import timeit
 from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from prescient_fast import explain
+from prescient_fast.doctor import versions
 from prescient_fast.nn.parity import relative_error
+from prescient_fast.ops.memory import peak_bytes
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -52,18 +60,22 @@ def best(padded: Iterable[bool] = (False, True), compiled: bool = False) -> list
     return [Contender(BEST, True, name, graph=True) for name in ("bf16", "fp16")] + theirs
 
 
+def name(shape: Iterable[int]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def path_of(module: nn.Module, *inputs: Any) -> str:
+    """The kernel that a converted LSTM or cell would run on the GPU."""
+    return explain(module, *inputs).split(":")[0] if ON_GPU else ""
+
+
 def worst_error(values: Iterable[Tensor], exact: Iterable[Tensor]) -> float:
     return max(relative_error(*pair) for pair in zip(values, exact, strict=True))
 
 
 def peak_megabytes(work: Work) -> float | None:
     """What one call allocates on the GPU beyond its inputs."""
-    if not ON_GPU:
-        return None
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    work()
-    return (torch.cuda.max_memory_allocated() - before) / 2**20
+    return peak_bytes(work, DEVICE) / 2**20 if ON_GPU else None
 
 
 def finished(work: Work, calls: int) -> Work:
@@ -76,3 +88,18 @@ def finished(work: Work, calls: int) -> Work:
             torch.cuda.synchronize()
 
     return run
+
+
+def repeats(work: Work) -> tuple[int, int]:
+    """Calls and rounds: a round lasts about 20 ms, and long work gets fewer of them."""
+    seconds = timeit.timeit(finished(work, 1), number=1)
+    calls = min(max(round(0.02 / seconds), 1), 200)
+    return calls, min(max(round(1 / (calls * seconds)), 3), 15 if ON_GPU else 25)
+
+
+@cache
+def machine() -> dict[str, str]:
+    """The device, the versions and, in a git checkout, the commit."""
+    describe = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    commit = subprocess.run(describe, capture_output=True, text=True).stdout if shutil.which("git") else ""
+    return versions() | ({"commit": commit.strip()} if commit else {})

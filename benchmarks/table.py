@@ -1,20 +1,9 @@
-"""Turns a run's records into comparisons, and those into one table."""
+"""Turns a run's records into comparisons, and those into tables."""
 
-import itertools
 import statistics
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-
-class Record(NamedTuple):
-    group: str
-    row: str
-    against: str
-    ours: bool
-    means: str
-    milliseconds: float
-    peak_megabytes: float | None
-    error: float | None
-    path: str  # which of our kernels ran
+from benchmarks.records import Record
 
 
 class Comparison(NamedTuple):
@@ -26,10 +15,10 @@ class Comparison(NamedTuple):
         return self.theirs.milliseconds / self.ours.milliseconds if self.theirs else None
 
 
-def sections(run: dict[str, Any]) -> dict[tuple[str, str], list[Comparison]]:
+def sections(run: list[Record]) -> dict[tuple[str, str], list[Comparison]]:
     """For each group and baseline, every row's fastest contender of ours and of PyTorch's."""
     fastest: dict[tuple[str, str], dict[str, dict[bool, Record]]] = {}
-    for record in itertools.starmap(Record, (entry.values() for entry in run["records"])):
+    for record in run:
         sides = fastest.setdefault((record.group, record.against), {}).setdefault(record.row, {})
         sides[record.ours] = min(record, sides.get(record.ours, record), key=lambda r: r.milliseconds)
     return {
@@ -38,41 +27,64 @@ def sections(run: dict[str, Any]) -> dict[tuple[str, str], list[Comparison]]:
     }
 
 
-def markdown(run: dict[str, Any]) -> str:
-    lines = [["Work", "Against", "Ours, ms", "PyTorch, ms", "Peak MB", "Error", "Ratio"]]
+def caption(run: list[Record]) -> str:
+    machine = dict(run[-1].machine)
+    device = machine.pop("device")
+    return f"{device}: {', '.join(f'{name} {value}' for name, value in machine.items())}."
+
+
+def summary(run: list[Record]) -> str:
+    """A line for each group and baseline, with its worst row."""
+    lines = [["Work", "Against", "Rows", "Speed-up", "Worst row", "Our memory, at worst"]]
+    for (group, against), comparisons in sections(run).items():
+        if not (paired := [comparison for comparison in comparisons if comparison.theirs]):
+            continue
+        mean, worst = statistics.geometric_mean(c.ratio for c in paired), min(paired, key=lambda c: c.ratio)
+        memory = [
+            ours.peak_megabytes / theirs.peak_megabytes for ours, theirs in paired if theirs.peak_megabytes
+        ]
+        speeds = [f"**{_times(mean)}**", f"{_times(worst.ratio)}: {worst.ours.row}"]
+        lines.append(
+            [group.capitalize(), against, str(len(paired)), *speeds, _times(max(memory, default=None))]
+        )
+    return _markdown(lines)
+
+
+def every_row(run: list[Record]) -> str:
+    lines = [["Work", "Against", "PyTorch, ms", "Ours, ms", "Peak MB", "Error", "Speed-up"]]
     for (group, against), comparisons in sections(run).items():
         for comparison in comparisons:
             ours, theirs = comparison
-            times = [_time(ours), _time(theirs)]
-            pairs = [_pair(comparison, "peak_megabytes", ".0f"), _pair(comparison, "error", ".1e")]
-            lines.append([f"{group}: {ours.row}", against, *times, *pairs, _ratio(comparison.ratio)])
-        if len(ratios := [c.ratio for c in comparisons if c.ratio]) > 1:
-            mean = _ratio(statistics.geometric_mean(ratios))
-            lines.append([f"**{group}: geometric mean**", against, "", "", "", "", f"**{mean}**"])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    rows = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
-    return "\n".join([caption(run), "", *rows, ""])
+            times = [_time(theirs), _time(ours)]
+            pairs = [_pair(comparison, "peak_megabytes", ".0f"), _pair(comparison, "error", ".0e")]
+            lines.append(
+                [f"{group.capitalize()}: {ours.row}", against, *times, *pairs, _times(comparison.ratio)]
+            )
+    return _markdown(lines)
 
 
-def caption(run: dict[str, Any]) -> str:
-    machine = "; ".join(f"{name} {value}" for name, value in run["machine"].items())
-    warning = "" if run["gpu"] else "**Small cases on a CPU: these are no GPU figures.** "
-    return f"{warning}Medians from one run. Peak memory and error are ours / PyTorch's. {machine}."
+def _markdown(lines: list[list[str]]) -> str:
+    """Without the columns that have nothing in them, such as memory on a CPU."""
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    columns = [(title, "-" * max(map(len, [title, *cells])), *cells) for title, *cells in columns]
+    widths = [len(column[1]) for column in columns]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in zip(*columns, strict=True))
 
 
 def _time(record: Record | None) -> str:
-    return (
-        f"{record.milliseconds:.4g} ({', '.join(filter(None, [record.means, record.path]))})"
-        if record
-        else ""
-    )
+    if record is None:
+        return ""
+    notes = [note for note in (record.means, record.path) if note and note not in record.against]
+    figure = f"{record.milliseconds:.3g}" if record.milliseconds < 100 else f"{record.milliseconds:.0f}"
+    return f"{figure} ({', '.join(notes)})" if notes else figure
 
 
 def _pair(comparison: Comparison, field: str, style: str) -> str:
-    values = [getattr(record, field, None) for record in comparison]
+    values = [getattr(record, field, None) for record in (comparison.theirs, comparison.ours)]
+    if values == [None, None]:
+        return ""
     return " / ".join("–" if value is None else format(value, style) for value in values)
 
 
-def _ratio(ratio: float | None) -> str:
+def _times(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.2f}x"

@@ -1,4 +1,4 @@
-"""`prescient_fast.LSTM` and `LSTMCell` beside torch's. Shapes are steps × batch × units."""
+"""`prescient_fast.LSTM` beside torch's. Shapes are steps × batch × units."""
 
 import copy
 import os
@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import prescient_fast
-from benchmarks.harness import DEVICE, ON_GPU, Contender, as_called, best, worst_error
+from benchmarks.harness import DEVICE, ON_GPU, Contender, as_called, best, name, path_of, worst_error
 from prescient_fast.ops.precision import aligned
 
 POSTER = (70, 80, 1150) if ON_GPU else (20, 8, 150)
@@ -64,17 +64,11 @@ def measure_lstm(measure, row, contender, shape, training=True, packed=False, **
         return PackedSequence(x.data.requires_grad_(), *x[1:])
 
     exact = work_of(copy.deepcopy(lstm).double(), given(values.double()), training)()
-    x, path = given(values), ""
-    if contender.ours:
-        path = prescient_fast.explain(prescient_fast.convert(lstm), x).split(":")[0]
-        if packed:  # in a graph we would hand it to cuDNN
-            contender = contender._replace(graph=False)
+    x = given(values)
+    with torch.set_grad_enabled(training):
+        path = path_of(prescient_fast.convert(lstm), x) if contender.ours else ""
     work = work_of(lstm, x, training)
     measure(row, contender, work, worst_error(work(), exact), path=path)
-
-
-def name(shape):
-    return " × ".join(map(str, shape))
 
 
 @contenders
@@ -113,16 +107,27 @@ def test_one_token(measure, batch, contender):
     measure_lstm(measure, name(shape), contender, shape, training=False)
 
 
-@pytest.mark.parametrize("contender", best(padded=[False]) + as_called(), ids=str)
-@pytest.mark.parametrize("batch", [1, 64])
-@torch.no_grad()
-def test_cell(measure, batch, contender):
-    cell = nn.LSTMCell(512, 512, device=DEVICE, dtype=contender.dtype)
-    x, h, c = torch.randn(3, batch, 512).to(DEVICE, contender.dtype)
-    exact = copy.deepcopy(cell).double()(x.double(), (h.double(), c.double()))
-    path = prescient_fast.explain(prescient_fast.convert(cell), x).split(":")[0] if contender.ours else ""
-    error = worst_error(cell(x, (h, c)), exact)
-    measure(name((batch, 512)), contender, lambda: cell(x, (h, c)), error, path=path, calls=100)
+@contenders
+@pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
+def test_a_few_steps(measure, training, contender):
+    shape = (5, 32, 512 if ON_GPU else 64)
+    row = f"{name(shape)}, {'training' if training else 'inference'}"
+    measure_lstm(measure, row, contender, shape, training)
+
+
+@pytest.mark.parametrize("contender", as_called(), ids=str)
+@pytest.mark.parametrize("shape", [(200, 64, 128), (400, 16, 320 if ON_GPU else 192)], ids=str)
+def test_long_packed_batches(measure, shape, contender):
+    """Bidirectional. On a CPU, torch's time for these grows with the square of the steps."""
+    measure_lstm(measure, name(shape), contender, shape, packed=True, bidirectional=True)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("contender", as_called(), ids=str)
+def test_left_to_torch(measure, contender):
+    """No kernel has projections, so this is the price of finding that out."""
+    shape = (20, 8, 128)
+    measure_lstm(measure, f"{name(shape)}, projected", contender, shape, proj_size=64)
 
 
 @pytest.mark.parametrize("ours", [True, False])
