@@ -20,8 +20,9 @@ _UNITS_TO_WALK = 4096
 
 
 def stock_stack(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
-    ragged = sequences.batch_sizes is not None or (sequences.resets is not None and sequences.x.shape[0] > 1)
-    if ragged and torch.compiler.is_compiling() and not recording_a_graph():  # the data decide the shapes
+    one_step = sequences.batch_sizes is None and sequences.x.shape[0] == 1
+    if torch.compiler.is_compiling() and not one_step and not recording_a_graph():
+        # The mask decides the shapes, and the compiler unrolls torch's LSTM or fails in its backward pass.
         return torch.compiler.disable(_run_layers)(sequences, state, stack)
     return _run_layers(sequences, state, stack)
 

@@ -276,6 +276,21 @@ def test_a_trace_does_not_fix_the_mask(steps):
     torch.testing.assert_close(torch.jit.trace(run, (x, resets))(x, ~resets), run(x, ~resets))
 
 
+@pytest.mark.parametrize(("steps", "share"), [(1, 0.5), (6, None), (6, 0.3)])
+def test_under_torch_compile(steps, share):
+    arguments = case(steps, 3, share, every_layer=True)
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(stock_stack, backend=backend, fullgraph=steps == 1)
+    torch.testing.assert_close(results(compiled, arguments), results(stock_stack, arguments))
+    assert len(graphs) == (steps == 1)
+
+
 @pytest.mark.parametrize("bias", [True, False])
 def test_weights_for_cudnn_lie_in_one_buffer_with_the_biases_last(bias):
     (weights,) = case(1, 1, bias=bias, proj_size=3)[2].weights
