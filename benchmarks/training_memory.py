@@ -16,6 +16,7 @@ STEPS, BATCH, LENGTH = 10, 16, 12
 SETTINGS = """
 device = "cpu"
 controls = false
+corpus = {{ max_overlap = 1 }}
 model = {{ embedding_size = 8, hidden_sizes = [8] }}
 recipe = {{ epochs = {epochs}, batch_size = {batch}, sequence_length = {length}, checks = 1 }}
 probes = {{ steps = 2, hidden_size = 8, distances = [1], windows = [3], checks = 1 }}

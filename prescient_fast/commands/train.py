@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from prescient_fast.commands.options import Overwrite
+
 TEXT = "Text"  # the panel of --help that these options go in
 
 
@@ -44,6 +46,7 @@ def train(
     device: Annotated[
         str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train a language model and run the study on it. The same command resumes an interrupted run."""
     from prescient_fast.study.configuration import load_settings, parse_assignment
@@ -70,7 +73,7 @@ def train(
     from prescient_fast.study.run import run_study  # after the settings, whose errors need not wait for torch
 
     try:
-        run_study(settings, out or Path("runs", preset))
+        run_study(settings, out or Path("runs", preset), overwrite=overwrite)
     except KeyboardInterrupt:
         print("Stopped. The same command resumes the run.", file=sys.stderr)
         raise

@@ -19,7 +19,6 @@ Read = Callable[[Tensor, Carried], tuple[dict[str, Tensor], Carried]]  # gives (
 WARM_UP = 512
 MOST_COLUMNS, SHORTEST_COLUMN = 80, 4 * WARM_UP
 ROWS = 2**14  # in hand at a time
-SETTLED = 1e-3
 
 
 class Columns:
@@ -86,20 +85,3 @@ def carried(state: list[State], suffix: str = "") -> Carried:
 
 def layer_states(state: Mapping[str, Tensor], layers: int, suffix: str = "") -> list[State]:
     return [(state[f"h{number}{suffix}"], state[f"c{number}{suffix}"]) for number in range(1, layers + 1)]
-
-
-def starting_states(
-    read: Callable[[Tensor, Carried], Carried], zeros: Carried, columns: Columns, steps: int
-) -> Carried:
-    """The state in which one unbroken reading from `zeros` enters each column."""
-    starts = zeros
-    for _ in range(columns.count - 1):
-        state = starts
-        for _, tokens in columns.windows(steps):
-            state = read(tokens.clamp(min=0), state)
-        before, starts = starts, {name: torch.cat([zeros[name][:1], state[name][:-1]]) for name in zeros}
-        # Through tanh, as the model sees its cells: one that counts without bound has long since saturated.
-        changes = ((starts[name].tanh() - before[name].tanh()).square().mean().sqrt() for name in zeros)
-        if not any(change > SETTLED for change in changes):
-            break
-    return starts

@@ -2,11 +2,13 @@
 
 import dataclasses
 import difflib
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from prescient_fast.corpus.text import read_lines
 from prescient_fast.errors import UserError
@@ -14,7 +16,6 @@ from prescient_fast.study.settings import Settings
 
 PRESETS = Path(__file__).parent / "presets"
 FOR_ITS_OWN_TEXT = ("corpus.max_vocabulary", "threads")  # what a preset does not impose on other text
-KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def load_settings(
@@ -31,7 +32,7 @@ def load_settings(
     known = dict(flatten(dataclasses.asdict(Settings())))
     for key in sorted(values.keys() - known.keys()):
         raise UserError(f"there is no setting {key!r}; {_suggest(key, known)}")
-    return _build(Settings, values, "")
+    return _validated(values)
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
@@ -66,32 +67,17 @@ def _suggest(key: str, known: Iterable[str]) -> str:
     return f"did you mean {' or '.join(close)}?" if close else "docs/training.md lists them all"
 
 
-def _build(table: Any, values: Mapping[str, Any], prefix: str) -> Any:
-    given = {}
-    for name, kind in get_type_hints(table, include_extras=True).items():
-        key = prefix + name
-        if dataclasses.is_dataclass(kind):
-            given[name] = _build(kind, values, f"{key}.")
-        elif key in values:
-            given[name] = _convert(key, values[key], kind)
-    return table(**given)
-
-
-def _convert(key: str, value: Any, kind: Any) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):  # `X | None`, and TOML cannot say None
-        return _convert(key, value, arguments[0])
-    if origin is tuple:
-        if not isinstance(value, list | tuple) or not value:
-            raise UserError(f"{key} must be a list such as [1, 2], not {value!r}")
-        return tuple(_convert(key, item, arguments[0]) for item in value)
-    if origin is Annotated:
-        number, limits = _convert(key, value, arguments[0]), arguments[1]
-        if not limits.low <= number < limits.high:
-            raise UserError(f"{key} must be {limits.meaning}, not {value!r}")
-        return number
-    if origin is Literal:  # its table names the choices
-        kind = str
-    if type(value) is not kind and (type(value), kind) != (int, float):
-        raise UserError(f"{key} must be {KINDS[kind]}, not {value!r}")
-    return kind(value)
+def _validated(values: Mapping[str, Any]) -> Settings:
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        table, _, name = key.rpartition(".")
+        (tables.setdefault(table, {}) if table else tables)[name] = value
+    try:
+        return TypeAdapter(Settings).validate_python(tables)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        wanted = re.sub(r"^\w+ should", "must", first["msg"]).replace("tuple", "list")
+        # A check of several settings together has its own message.
+        message = first.get("ctx", {}).get("error") or f"{key} {wanted}, not {first['input']!r}"
+        raise UserError(str(message)) from error

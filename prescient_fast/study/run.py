@@ -1,95 +1,108 @@
 """A run from start to end: check everything, claim the folder, study each seed, write the report."""
 
-import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from rich.console import Console
 
 from prescient_fast.corpus.dataset import Corpus, load_corpus
 from prescient_fast.corpus.display import printable
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
-from prescient_fast.model.storage import CONFIG, WEIGHTS, WORDS, load
+from prescient_fast.model.storage import load
+from prescient_fast.outputs import Job
 from prescient_fast.report.terminal import print_tables
 from prescient_fast.report.writing import write_report
-from prescient_fast.study.configuration import flatten
-from prescient_fast.study.experiments.base import frozen
-from prescient_fast.study.experiments.probes import STOPPING_SHARE
-from prescient_fast.study.seed import study_seed
+from prescient_fast.study.facts import caveats, describe_run, describe_variants, identity
+from prescient_fast.study.folder import RunFolder
+from prescient_fast.study.pipeline import Findings, whole_study
+from prescient_fast.study.probes.training import STOPPING_SHARE
+from prescient_fast.study.results import Results, Run
 from prescient_fast.study.settings import Settings
 from prescient_fast.study.statistics import merge_runs
-from prescient_fast.study.training.folder import RunFolder
-from prescient_fast.study.training.lab import Lab
-from prescient_fast.study.training.store import Store
-from prescient_fast.study.training.team import Team, join_team
+from prescient_fast.study.variants import Variant, table_3
+from prescient_fast.training.checkpoint import Checkpoint
+from prescient_fast.training.distributed import barrier, is_main, process_group, world_size
+from prescient_fast.training.progress import console, recording_seconds, say, timed
 
-# A resumed run may differ in these. Hashes of the contents stand in for the paths.
-FREE_SETTINGS = (
-    "seeds",
-    "threads",
-    "checkpoint.seconds",
-    "corpus.data",
-    "corpus.future_data",
-    "corpus.encoding",
-    "base",
-)
-SEEN_BY_BASE = "The base model may have trained on this future text: if so, give other --future-data."
+Study = Callable[[LanguageModel | None, Corpus, torch.device, Settings, Checkpoint], Findings]
 
 
-def run_study(settings: Settings, out: Path) -> None:
-    with join_team(settings.device) as team, _using_threads(settings.threads):
-        console = Console(
-            markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not team.is_leader
-        )
-        base, settings = _given_base(settings)
+def run_study(
+    settings: Settings,
+    out: Path | str,
+    variants: Sequence[Variant] = (),
+    *,
+    overwrite: bool = False,
+    study: Study | None = None,
+) -> Results | None:
+    """What `prescient train` does, with `variants` added to Table 3. `prescient probe` gives a `study`."""
+    with process_group(settings.device) as device, _using_threads(settings.threads):
+        base, settings = _given_base(settings, device)
+        table_3(settings, variants)  # to refuse a bad variant before any work
         corpus = load_corpus(settings.corpus, base.vocabulary if base else None)
-        _check_sizes(settings, corpus, team)
-        folder = RunFolder(out, settings.seed)
-        claim = folder.claimed(_identity(settings, corpus, team)) if team.is_leader else nullcontext()
-        with claim, _explaining_memory():
-            team.wait()
-            for note in corpus.notes:
-                console.print(printable(note))
-            if base and "future" not in corpus.hashes:
-                console.print(SEEN_BY_BASE)
-            for seed in range(settings.seed, settings.seed + settings.seeds):
-                store = Store(folder.work(seed), writes=team.is_leader)
-                _finish_seed(
-                    base, folder, Lab(replace(settings, seed=seed, seeds=1), corpus, team, store, console)
-                )
-            if team.is_leader:
-                results = merge_runs(folder.finished_runs())
-                write_report(results, out)
-                print_tables(results, console)
-                console.print(f"Wrote {out / 'report.html'}, {out / 'results.json'} and {out / 'models'}.")
+        facts = {"command": "probe"} if study else describe_variants(variants)
+        one_seed = partial(study or partial(whole_study, added=variants), base, corpus, device)
+        if results := run_seeds(one_seed, settings, corpus, device, Path(out), facts, overwrite):
+            print_tables(results, console())
+            say(f"Wrote {Path(out, 'report.html')}, {Path(out, 'results.json')} and {Path(out, 'models')}.")
+        return results
 
 
-def _finish_seed(base: LanguageModel | None, folder: RunFolder, lab: Lab) -> None:
-    seed = lab.settings.seed
-    if folder.is_finished(seed):
-        lab.console.print(f"Seed {seed} is already finished.")
-    else:
-        lab.console.print(f"Seed {seed}, on {lab.device}.")
-        if run := study_seed(base.to(lab.device) if base else None, folder.models(seed), lab):
-            folder.finish(run)
-    if lab.team.is_leader:
-        folder.clear_work(seed)
-    lab.team.wait()
+def run_seeds(
+    one_seed: Callable[[Settings, Checkpoint], Findings],
+    settings: Settings,
+    corpus: Corpus,
+    device: torch.device,
+    out: Path,
+    facts: Mapping[str, Any],
+    overwrite: bool = False,
+) -> Results | None:
+    """Study each seed that `out` lacks, and write the report. Only the main process gets the results.
+
+    `facts` are all that decides the results beside the settings, the text and the device.
+    """
+    check_sizes(settings, corpus)
+    inputs = [settings.corpus.data, settings.corpus.future_data, settings.base]
+    job = Job("train", options={**identity(settings, corpus, device), **facts}, reads=inputs)
+    folder = RunFolder(out, job, overwrite)
+    with folder.claimed() if is_main() else nullcontext(), _explaining_memory():
+        barrier()
+        for note in [*corpus.notes, *caveats(settings, corpus)]:
+            say(printable(note))
+        for seed in range(settings.seed, settings.seed + settings.seeds):
+            finished, work, every = folder.is_finished(seed), folder.work(seed), settings.checkpoint
+            say(f"Seed {seed} is already finished." if finished else f"Seed {seed}, on {device}.")
+            if not finished:
+                own = replace(settings, seed=seed, seeds=1)
+                with recording_seconds(work / "seconds.json") as seconds:
+                    found, models = one_seed(own, Checkpoint(work, "", every.steps, every.seconds))
+                if is_main():
+                    run = describe_run(own, corpus, device) | {"seconds": seconds} | found
+                    folder.finish(cast(Run, run), models)
+            if is_main():
+                folder.clear_work(seed)
+            barrier()
+        if not is_main():
+            return None
+        with timed("report"):
+            results = merge_runs(folder.finished_runs())
+            write_report(results, out, overwrite)
+        return results
 
 
-def _given_base(settings: Settings) -> tuple[LanguageModel | None, Settings]:
+def _given_base(settings: Settings, device: torch.device) -> tuple[LanguageModel | None, Settings]:
     """The model that `--base` names, and settings that describe its shape."""
     if settings.base is None:
         return None, settings
-    model = load(settings.base)
+    model = load(settings.base, device)
     if model.predictor is not None:
-        raise UserError(f"{settings.base} is a model B, whose LSTM is its base model's: give that as --base")
+        raise UserError(f"{settings.base} is a model B, whose LSTM is its base model's: give that instead")
     config = model.config
     shape = replace(
         settings.model,
@@ -97,14 +110,14 @@ def _given_base(settings: Settings) -> tuple[LanguageModel | None, Settings]:
         hidden_sizes=config.hidden_sizes,
         tied=config.tied,
     )
-    return frozen(model.with_heads({}).float()), replace(settings, model=shape)
+    return model.with_heads({}).float().requires_grad_(False).eval(), replace(settings, model=shape)
 
 
-def _check_sizes(settings: Settings, corpus: Corpus, team: Team) -> None:
+def check_sizes(settings: Settings, corpus: Corpus) -> None:
     recipe, probes = settings.recipe, settings.probes
-    if recipe.batch_size % team.size:
+    if recipe.batch_size % world_size():
         raise UserError(
-            f"recipe.batch_size ({recipe.batch_size}) must be a multiple of the {team.size} processes"
+            f"recipe.batch_size ({recipe.batch_size}) must be a multiple of the {world_size()} processes"
         )
     if len(corpus.train) < recipe.batch_size * recipe.sequence_length:
         raise UserError(
@@ -119,17 +132,6 @@ def _check_sizes(settings: Settings, corpus: Corpus, team: Team) -> None:
     ]:
         if len(text) < least:
             raise UserError(f"the {name} text is too short: it has {len(text):,} tokens, and needs {least:,}")
-
-
-def _identity(settings: Settings, corpus: Corpus, team: Team) -> dict[str, Any]:
-    """All that decides the results, and so must match for a run to resume."""
-    identity = {key: value for key, value in flatten(asdict(settings)) if key not in FREE_SETTINGS}
-    identity |= {f"{name} text": digest[:16] for name, digest in corpus.hashes.items()}
-    identity["device"] = team.device.type
-    for name in (CONFIG, WEIGHTS, WORDS) if settings.base else ():
-        with Path(str(settings.base), name).open("rb") as file:
-            identity[f"base's {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    return identity
 
 
 @contextmanager

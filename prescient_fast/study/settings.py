@@ -1,32 +1,22 @@
 """Every setting of a run. The defaults are the poster's; presets/ holds what each preset changes."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from typing import Annotated
+
+from pydantic import Field
 
 from prescient_fast.corpus.settings import CorpusSettings
 from prescient_fast.errors import UserError
+from prescient_fast.training.schedule import Amount, Count, Positive, Schedule, Share
 
-
-class Range(NamedTuple):
-    """From `low` up to, but without, `high`."""
-
-    low: float
-    high: float
-    meaning: str
-
-
-Count = Annotated[int, Range(1, 2**31, "1 or more")]
-Several = Annotated[int, Range(2, 2**31, "2 or more")]
-Seed = Annotated[int, Range(0, 2**63, "0 or more")]
-Positive = Annotated[float, Range(1e-30, 1e30, "above 0")]
-Amount = Annotated[float, Range(0, 1e30, "0 or more")]
-Share = Annotated[float, Range(0, 1, "at least 0 and below 1")]
+Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
+Positives = Annotated[tuple[Positive, ...], Field(min_length=1)]
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     embedding_size: Count = 400
-    hidden_sizes: tuple[Count, ...] = (1150, 1150, 400)
+    hidden_sizes: Counts = (1150, 1150, 400)
     tied: bool = True
     input_gain: Positive = 4.0  # the input matrices start this many times larger than PyTorch's
 
@@ -42,30 +32,12 @@ class DropoutSettings:
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """What every kind of training is told about its optimiser. Shares are of all steps."""
-
-    rate: Positive = 0.0025
-    l2: Amount = 4e-6
-    embedding_rate: Positive = 0.02  # for the embedding and all biases
-    embedding_l2: Amount = 1.2e-6
-    beta1: Share = 0.3
-    beta2: Share = 0.999
-    clip: Positive = 0.25
-    warm_up: Share = 0.03
-    hold: Share = 0.4  # then the rate falls in a line
-    floor: Share = 0.05  # to this share of itself
-    average: Share = 0.08  # the result averages about this share of the latest steps
-    checks: Count = 10  # readings of the held-out text; the best one's weights are kept
-
-
-@dataclass(frozen=True)
 class Recipe(Schedule):
     """Training a whole language model."""
 
     epochs: Positive = 20.0
     batch_size: Count = 80  # of every experiment, over all processes
-    sequence_length: Several = 70
+    sequence_length: Annotated[Count, Field(ge=2)] = 70
     activation_penalty: Amount = 2.0
     change_penalty: Amount = 1.0
 
@@ -86,8 +58,8 @@ class ProbeSettings(Schedule):
     average: Share = 0.15
     steps: Count = 800
     hidden_size: Count = 1024
-    distances: tuple[Count, ...] = (1, 2, 3)
-    windows: tuple[Count, ...] = (1, 3, 10)
+    distances: Counts = (1, 2, 3)
+    windows: Counts = (1, 3, 10)
     sampled_vocabulary: Count = 2048  # words scored in a training step
     context: Count = 20  # words in the weighted-embedding baseline
 
@@ -96,13 +68,17 @@ class ProbeSettings(Schedule):
 class TuningSettings:
     """Table 3. Each list is searched in turn, with the first value of the later ones."""
 
-    rates: tuple[Positive, ...] = (3e-5, 1.2e-4, 5e-4)  # for fine-tuning and A
-    predictor_rates: tuple[Positive, ...] = (1e-4, 4e-4, 1.6e-3)  # for B
-    mixes: tuple[Share, ...] = (0.0, 0.5)  # training text's share of each batch
-    future_weights: tuple[Positive, ...] = (0.1, 0.03, 0.3, 1.0)  # λ
-    epochs: Positive = 2.0  # a trial's length, in future texts
+    rates: Positives = (3e-5, 1.2e-4, 5e-4)  # for fine-tuning and A
+    predictor_rates: Positives = (1e-4, 4e-4, 1.6e-3)  # for B
+    mixes: Annotated[tuple[Share, ...], Field(min_length=1)] = (
+        0.0,
+        0.5,
+    )  # training text's share of each batch
+    future_weights: Positives = (0.1, 0.03, 0.3, 1.0)  # λ
+    epochs: Positive = 2.0  # a model's length, in future texts
     checks: Count = 4
-    repeats: Count = 3  # trainings of the probes and of each tuned row, over all seeds
+    trial_steps: Count = 80  # the most that one trial of a setting takes
+    repeats: Count = 3  # trainings of the probes and of each tuned row, if there are controls
     layer: Count = 2  # that A's and B's future module reads; the last, in a shallower model
     window: Count = 3  # of A-bag and B-bag
 
@@ -125,7 +101,7 @@ class CheckpointSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    seed: Seed = 0
+    seed: Annotated[int, Field(strict=True, ge=0, le=10**18)] = 0
     seeds: Count = 1
     device: str = "auto"
     threads: Count | None = None  # on the CPU; PyTorch chooses unless it is given
@@ -143,7 +119,7 @@ class Settings:
     @property
     def repeats(self) -> int:
         """How often one seed trains the cheap stages."""
-        return 1 if self.seeds >= self.tuning.repeats else self.tuning.repeats
+        return self.tuning.repeats if self.controls else 1
 
     def __post_init__(self) -> None:
         for key, values in [("distances", self.probes.distances), ("windows", self.probes.windows)]:

@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from prescient_fast.files import read_json, write_json
 from prescient_fast.training.distributed import is_main
 
-_seconds: ContextVar[dict[str, float]] = ContextVar("seconds")
+_recording: ContextVar[tuple[dict[str, float], Path]] = ContextVar("recording")
 
 
 def console() -> Console:
@@ -35,18 +37,20 @@ def progress(name: str, total: int, done: int = 0) -> Iterator[Callable[[int], N
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
     """Print how long a stage took, and add that to the table of `recording_seconds`."""
-    start, seconds = time.monotonic(), _seconds.get({})
-    try:
-        yield
-    finally:
-        seconds[stage] = round(seconds.get(stage, 0) + time.monotonic() - start, 3)
+    start, (seconds, file) = time.monotonic(), _recording.get(({}, None))
+    yield
+    seconds[stage] = round(seconds.get(stage, 0) + time.monotonic() - start, 3)
     say(f"{seconds[stage]:7.1f} s  {stage}")
+    if file and is_main():
+        write_json(file, {"seconds": seconds})
 
 
 @contextmanager
-def recording_seconds(seconds: dict[str, float]) -> Iterator[None]:
-    token = _seconds.set(seconds)
+def recording_seconds(file: Path) -> Iterator[dict[str, float]]:
+    """Yield the seconds by stage. `file` keeps them, so that a resumed run knows those of finished stages."""
+    seconds = read_json(file)["seconds"] if file.exists() else {}
+    token = _recording.set((seconds, file))
     try:
-        yield
+        yield seconds
     finally:
-        _seconds.reset(token)
+        _recording.reset(token)

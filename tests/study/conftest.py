@@ -19,5 +19,5 @@ def finished(data, tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the report takes longer than a tiny run."""
-    monkeypatch.setattr("prescient_fast.study.run.write_report", lambda *_: None)
-    monkeypatch.setattr("prescient_fast.study.run.print_tables", lambda *_: None)
+    monkeypatch.setattr("prescient_fast.study.run.write_report", lambda *_, **__: None)
+    monkeypatch.setattr("prescient_fast.study.run.print_tables", lambda *_, **__: None)

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from rich.console import Console
 
 from prescient_fast.cli import main
 from prescient_fast.corpus.dataset import load_corpus
+from prescient_fast.study.building import build
 from prescient_fast.study.configuration import load_settings
-from prescient_fast.study.training.lab import Lab
-from prescient_fast.study.training.store import Store
-from prescient_fast.study.training.team import Team
+from prescient_fast.study.fitting import train_from_scratch
+from prescient_fast.study.initial import initial_model
+from prescient_fast.study.objective import Row
+from prescient_fast.study.variants import BASE
+from prescient_fast.training.checkpoint import Checkpoint
 
 TINY = Path(__file__).with_name("tiny.toml")
 KEYS = FILLERS = 4
@@ -55,17 +57,27 @@ def train(*args, **options):
 
 
 def findings(out, seed=0):
-    return json.loads((out / "seeds" / str(seed) / "findings.json").read_text())["run"]
+    """All that a seed found, but for its seconds, which no two runs share."""
+    return json.loads((out / "seeds" / str(seed) / "findings.json").read_text())["run"] | {"seconds": None}
 
 
 def files_of(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def new_lab(data, work, changes=None, device="cpu"):
+def models_of(out):
+    return {path.relative_to(out): path.read_bytes() for path in out.glob("models/*/*")}
+
+
+def prepared(data, changes=None):
+    """The corpus and the settings of a tiny run."""
     settings = load_settings("demo", TINY, {"corpus.data": str(data), **(changes or {})})
-    team = Team(torch.device(device))
-    return Lab(settings, load_corpus(settings.corpus), team, Store(work), Console(quiet=True))
+    return load_corpus(settings.corpus), settings
+
+
+def trained_base(corpus, settings, device="cpu", variant=BASE):
+    model = build(variant, initial_model(settings, corpus, torch.device(device)), None, settings)
+    return train_from_scratch(Row(variant, model), corpus, settings, Checkpoint())
 
 
 def stock_perplexity(model, text):

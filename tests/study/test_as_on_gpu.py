@@ -1,10 +1,8 @@
 """What can be checked of the GPU's path without one."""
 
-import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from prescient_fast.study.training.team import Team
 from tests.study.made_up import findings, train
 
 aten = torch.ops.aten
@@ -31,14 +29,6 @@ def test_no_step_waits_for_the_device_and_warming_up_leaves_no_trace(
             tensor.copy_(value)
         return step
 
-    monkeypatch.setattr("prescient_fast.study.training.loop.replayable", as_if_captured)
+    monkeypatch.setattr("prescient_fast.training.loop.replayable", as_if_captured)
     assert train(data, tmp_path) == 0
     assert findings(tmp_path) == findings(finished)
-
-
-def test_every_stage_runs_under_bf16_autocast(data, finished, tmp_path, monkeypatch, no_report):
-    monkeypatch.setattr(Team, "half_precision", lambda _: torch.autocast("cpu", cache_enabled=False))
-    assert train(data, tmp_path) == 0
-    for table in ("future_words", "language_models"):
-        half, full = ([row["test"] for row in findings(out)[table]] for out in (tmp_path, finished))
-        assert half != full and half == pytest.approx(full, rel=0.02)

@@ -35,6 +35,4 @@ def test_on_independent_words_nothing_beats_the_unigram_and_nothing_is_supported
     assert min(row["test"] for row in results["future_words"] + results["language_models"]) > 0.998 * unigram
     (constant,) = (row["test"] for row in results["future_bags"] if row["source"] == "constant")
     assert max(row["test"] for row in results["future_bags"]) < constant + 0.005
-    assert [conclusion.verdict == "supported" for conclusion in judge(Findings(results["runs"]))] == [
-        False
-    ] * 4
+    assert not {c.verdict for c in judge(Findings(results["runs"]))} & {"supported", "pre-caching"}

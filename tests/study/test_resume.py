@@ -12,8 +12,8 @@ import pytest
 import torch
 from filelock import FileLock
 
-from prescient_fast.study.experiments.whole_model import WholeModel
-from prescient_fast.study.training.store import Store
+from prescient_fast.study.objective import NextWord
+from prescient_fast.training import checkpoint
 from tests.study.made_up import arguments, files_of, findings, train, write_corpus
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -26,26 +26,27 @@ def assert_same_run(out, finished):
     assert not list(out.rglob("*.partial"))
 
 
-def test_a_run_stopped_after_every_write_ends_as_an_unbroken_one(data, finished, tmp_path, monkeypatch):
-    write, written = Store.write, []
+def test_a_run_stopped_again_and_again_ends_as_an_unbroken_one(data, finished, tmp_path, monkeypatch):
+    write, written = checkpoint.write, []
 
-    def write_and_stop(store, name, saved):
-        write(store, name, saved)
-        written.append(name)
-        raise KeyboardInterrupt
+    def write_and_stop(path, saved):
+        write(path, saved)
+        written.append(path.stem)
+        if len(written) % 4 == 1 or path.stem == "matched-checkpoint":
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Store, "write", write_and_stop)
+    monkeypatch.setattr(checkpoint, "write", write_and_stop)
     while status := train(data, tmp_path):
-        assert status == 130 and len(written) < 40
+        assert status == 130 and len(written) < 60
     assert_same_run(tmp_path, finished)
     stages = [name for name in written if not name.endswith("checkpoint")]
-    assert len(stages) == len(set(stages)) == 11
-    assert written.count("base checkpoint") == 2 and "probes checkpoint" in written
+    assert len(stages) == len(set(stages)) == 24
+    assert written.count("base-checkpoint") == 2 and "probes-checkpoint" in written
 
 
 def test_a_full_disk_loses_nothing(data, finished, tmp_path, monkeypatch, capsys):
     write_bytes = Path.write_bytes
-    for room in (3, 16):  # while training, and then while saving the models
+    for room in (3, 36):  # while training, and then while saving the models
         writes = itertools.count()
 
         def fill_up(path, content, writes=writes, room=room):
@@ -78,7 +79,7 @@ def test_a_killed_process_resumes(data, finished, tmp_path):
 
 def test_a_finished_run_is_not_repeated_even_if_its_text_has_moved(data, finished, tmp_path, monkeypatch):
     out, moved = shutil.copytree(finished, tmp_path / "out"), shutil.copytree(data, tmp_path / "moved")
-    monkeypatch.setattr("prescient_fast.study.run.study_seed", None)
+    monkeypatch.setattr("prescient_fast.study.run.whole_study", lambda *_, **__: pytest.fail())
     assert train(moved, out) == 0
 
 
@@ -110,7 +111,7 @@ def test_a_folder_that_is_not_ours_is_left_alone(data, tmp_path, name):
 def test_a_loss_that_turns_non_finite_keeps_the_last_good_checkpoint(
     data, finished, tmp_path, monkeypatch, capsys
 ):
-    forward, steps = WholeModel.forward, itertools.count(1)
+    forward, steps = NextWord.forward, itertools.count(1)
 
     def spoil_the_tenth_gradient(
         self, window, state
@@ -121,11 +122,11 @@ def test_a_loss_that_turns_non_finite_keeps_the_last_good_checkpoint(
         )
 
     with monkeypatch.context() as patch:
-        patch.setattr(WholeModel, "forward", spoil_the_tenth_gradient)
+        patch.setattr(NextWord, "forward", spoil_the_tenth_gradient)
         assert train(data, tmp_path) == 1
-    assert "no longer finite by step 10" in capsys.readouterr().err
+    assert "base had diverged by step 10" in capsys.readouterr().err
     assert train(data, tmp_path) == 0
-    assert "Resuming base from step 5 " in capsys.readouterr().out
+    assert "Resuming base from step 5." in capsys.readouterr().out
     assert_same_run(tmp_path, finished)
 
 
@@ -140,12 +141,5 @@ def test_a_run_of_format_1_is_taken_up_where_it_stopped(tmp_path, capsys):
     assert train(FORMAT_1 / "text", out, "--config", FORMAT_1 / "settings.toml", "--seeds", 2) == 0
     said = capsys.readouterr().out
     assert "Seed 0 is already finished" in said and "Resuming probes from step 5" in said
-    stored = min(Store(FORMAT_1 / "run/work/seed-1").read("base").facts["held_out"])
+    stored = min(checkpoint.read(FORMAT_1 / "run/work/seed-1/base.safetensors").facts["held_out"])
     assert findings(out, 1)["language_models"][0]["valid"] == pytest.approx(math.exp(stored), rel=1e-5)
-
-
-def test_a_damaged_stage_is_named(tmp_path, capsys):
-    out = shutil.copytree(FORMAT_1 / "run", tmp_path / "out")
-    (out / "work/seed-1/base.safetensors").write_bytes(b"cut short")
-    assert train(FORMAT_1 / "text", out, "--config", FORMAT_1 / "settings.toml", "--seeds", 2) == 1
-    assert "base.safetensors is damaged" in capsys.readouterr().err

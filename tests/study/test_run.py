@@ -10,36 +10,37 @@ from prescient_fast.model.config import ModelConfig
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import load, save
 from prescient_fast.study.results import CONTROLS, Run
-from tests.study.made_up import files_of, findings, new_lab, stock_perplexity, train
+from tests.study.made_up import models_of, findings, prepared, stock_perplexity, train
 
 
 def test_a_run_leaves_its_tables_its_report_and_its_models(finished):
     results = json.loads((finished / "results.json").read_text())
     (run,) = results["runs"]
-    assert run.keys() == get_type_hints(Run).keys()
-    named = {*CONTROLS, *(control for controls in CONTROLS.values() for control in controls)}
+    assert run.keys() == get_type_hints(Run).keys() - {"model"}
+    assert {"base", "probes", "myopic", "scoring models"} < run["seconds"].keys()
+    named = {"matched", *CONTROLS, *(control for controls in CONTROLS.values() for control in controls)}
     assert {row["model"] for row in results["language_models"]} == named
-    assert {"h1", "c2", "h2-untrained", "h1-projected", "unigram"} < {
+    assert {"h1", "c2", "h2-untrained", "h1-projected", "h2-myopic", "h2-matched", "unigram"} < {
         r["source"] for r in run["future_words"]
     }
     assert {row["source"] for row in run["sampled_words"]} - {r["source"] for r in run["future_words"]} == {
         "sampled"
     }
-    saved = {path.name for path in (finished / "models").iterdir()}
-    assert saved == named - {"B-zeros", "B-untrained", "B-shuffled"}
+    saved = {path.name for path in (finished / "models").glob("[!.]*")}
+    assert saved == named - {"B-no-future", "B-zeros", "B-untrained", "B-shuffled"}
     assert [future.distance for future in load(finished / "models/base").config.futures] == [1, 2]
     assert (finished / "report.html").exists() and not (finished / "work").exists()
 
 
-def test_reported_figures_are_those_of_the_saved_models(finished, data, tmp_path):
-    run, text = findings(finished), new_lab(data, tmp_path).corpus.test
+def test_reported_figures_are_those_of_the_saved_models(finished, data):
+    run, text = findings(finished), prepared(data)[0].test
     reported = {row["model"]: row for row in run["language_models"]}
     base = load(finished / "models/base")
     assert reported["base"]["test"] == pytest.approx(stock_perplexity(base, text), rel=1e-5)
 
     tokens, targets = torch.tensor([base.vocabulary.eos, *text[:-1]])[:, None], torch.tensor(text).long()
     choices = {}
-    for name in ["base", *(path.name for path in (finished / "models").iterdir())]:
+    for name in ["base", *(path.name for path in (finished / "models").glob("[!.]*"))]:
         model = load(finished / "models" / name)
         logits = model(tokens).features[:, 0] @ model.output_weight.T + model.output_bias
         choices[name] = logits.argmax(1)
@@ -72,7 +73,7 @@ def test_more_seeds_add_to_a_finished_run_and_each_is_the_run_of_that_seed(
     assert findings(tmp_path / "more", 0) == findings(finished)
     assert findings(tmp_path / "more", 1) == findings(tmp_path / "alone", 1)
     assert findings(tmp_path / "more", 1)["language_models"] != findings(finished)["language_models"]
-    assert files_of(tmp_path / "more/seeds/1/models") == files_of(tmp_path / "alone/models")
+    assert models_of(tmp_path / "more/seeds/1") == models_of(tmp_path / "alone")
 
 
 def test_a_given_base_of_any_shape_is_studied_unchanged(finished, data, tmp_path):
@@ -81,11 +82,13 @@ def test_a_given_base_of_any_shape_is_studied_unchanged(finished, data, tmp_path
     save(given, tmp_path / "given")
     assert train(data, tmp_path / "out", "--base", tmp_path / "given") == 0
     reported = {row["model"]: row["valid"] for row in findings(tmp_path / "out")["language_models"]}
-    assert reported["base"] == pytest.approx(stock_perplexity(given, new_lab(data, tmp_path).corpus.valid))
+    assert reported["base"] == pytest.approx(stock_perplexity(given, prepared(data)[0].valid))
     assert reported["fine-tuned"] < reported["base"] and "A-scratch" not in reported
+    (caveat,) = json.loads((tmp_path / "out/results.json").read_text())["caveats"]
+    assert "may have trained on the future text" in caveat
 
 
-def test_without_controls_the_posters_rows_remain(finished, data, tmp_path):
+def test_without_controls_the_posters_rows_remain(finished, data, tmp_path, no_report):
     assert train(data, tmp_path, "--no-controls") == 0
     run = findings(tmp_path)
     assert {row["source"] for row in run["future_words"]} == {"h1", "h2", "weighted-embedding", "unigram"}
@@ -104,6 +107,7 @@ def test_without_controls_the_posters_rows_remain(finished, data, tmp_path):
         (["--set", "probes.windows=[3, 400]"], "text is too short"),
         (["--preset", "huge"], "best, demo, poster"),
         (["--epochs", "0"], "recipe.epochs"),
+        (["--epochs", "1e308"], "recipe.epochs must be less"),
         (["--epochs", "many"], "--epochs"),
         (["--device", "cuda:99"], "cuda:99"),
         (["--device", "tpu"], "tpu"),
@@ -125,6 +129,7 @@ def test_model_b_is_refused_as_a_base(finished, data, tmp_path, capsys):
     assert "is a model B" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_demo_beats_the_unigram(tmp_path):
     with pytest.raises(SystemExit, match=r"^0$"):
         main(["train", "--out", str(tmp_path), "--device", "cpu"])

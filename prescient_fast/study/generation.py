@@ -7,20 +7,26 @@ import numpy as np
 import torch
 
 from prescient_fast.analysis.sampling import Sampling, sample
+from prescient_fast.corpus.dataset import Corpus
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.study.degeneration import measure
 from prescient_fast.study.results import GenerationRow
-from prescient_fast.study.training.lab import Lab
+from prescient_fast.study.settings import EvaluationSettings, Settings
+from prescient_fast.training.precision import half_precision
+from prescient_fast.training.progress import progress
+from prescient_fast.training.seeds import seed_for
 
 Decoding = Literal["greedy", "sampled", "text"]
 DECODINGS: dict[Decoding, Sampling] = {"greedy": Sampling(temperature=0), "sampled": Sampling()}
 SAMPLES_KEPT = 3
 
 
-def measure_generation(models: Mapping[str, LanguageModel], lab: Lab) -> list[GenerationRow]:
+def measure_generation(
+    models: Mapping[str, LanguageModel], corpus: Corpus, settings: Settings
+) -> list[GenerationRow]:
     """Every model gets the same prompts and the same random numbers."""
-    vocabulary, length = lab.corpus.vocabulary, lab.settings.evaluation.generated_length
-    prompts, truths = _prompts(lab)
+    vocabulary, length = corpus.vocabulary, settings.evaluation.generated_length
+    prompts, truths = _prompts(corpus, settings.evaluation)
 
     def row(model: str, decoding: Decoding, continuations: list[list[int]]) -> GenerationRow:
         pairs = zip(prompts[:SAMPLES_KEPT].tolist(), continuations, strict=False)
@@ -32,22 +38,20 @@ def measure_generation(models: Mapping[str, LanguageModel], lab: Lab) -> list[Ge
 
     rows = [row("text", "text", truths.tolist())]
     inputs = torch.from_numpy(np.insert(prompts, 0, vocabulary.eos, axis=1)).long()
-    with (
-        lab.progress("generating", len(models) * len(DECODINGS)) as advance,
-        lab.team.half_precision(),
-    ):
+    with progress("generating", len(models) * len(DECODINGS)) as advance:
         for name, model in models.items():
             for decoding, sampling in DECODINGS.items():
-                words = sample(model, inputs, length, sampling, lab.seed_for("generation"))
+                with half_precision(model.embedding.device):
+                    words = sample(model, inputs, length, sampling, seed_for(settings.seed, "generation"))
                 rows.append(row(name, decoding, words.tolist()))
                 advance(1)
     return rows
 
 
-def _prompts(lab: Lab) -> tuple[np.ndarray, np.ndarray]:
+def _prompts(corpus: Corpus, settings: EvaluationSettings) -> tuple[np.ndarray, np.ndarray]:
     """The openings of lines that go on after them, spread over the split, and what truly follows."""
-    text, settings = lab.corpus.valid, lab.settings.evaluation
-    ends = np.union1d(np.flatnonzero(text == lab.corpus.vocabulary.eos), [len(text) - 1])
+    text = corpus.valid
+    ends = np.union1d(np.flatnonzero(text == corpus.vocabulary.eos), [len(text) - 1])
     starts = np.concatenate([[0], ends[:-1] + 1])
     longest = int((ends - starts).max())
     size = max(0, min(settings.prompt_length, longest - 1))  # shorter, in a text of short lines
