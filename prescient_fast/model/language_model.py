@@ -18,7 +18,7 @@ from prescient_fast.nn.weight_drop import WeightDropLSTM
 from prescient_fast.ops.dropout import locked_dropout
 from prescient_fast.ops.embedding import embed
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
-from prescient_fast.ops.reference import State
+from prescient_fast.ops.stack import State
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.ops.head import IGNORE
-from prescient_fast.ops.reference import State
+from prescient_fast.ops.stack import State
 
 Carried = dict[str, Tensor]  # what a reader keeps from one window to the next; each is (batch, ...)
 Read = Callable[[Tensor, Carried], tuple[dict[str, Tensor], Carried]]  # gives (steps, batch, width) by name

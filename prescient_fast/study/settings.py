@@ -10,6 +10,7 @@ from prescient_fast.errors import UserError
 from prescient_fast.training.schedule import Amount, Count, Positive, Schedule, Share
 
 Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
+Shares = Annotated[tuple[Share, ...], Field(min_length=1)]
 Positives = Annotated[tuple[Positive, ...], Field(min_length=1)]
 
 
@@ -70,10 +71,7 @@ class TuningSettings:
 
     rates: Positives = (3e-5, 1.2e-4, 5e-4)  # for fine-tuning and A
     predictor_rates: Positives = (1e-4, 4e-4, 1.6e-3)  # for B
-    mixes: Annotated[tuple[Share, ...], Field(min_length=1)] = (
-        0.0,
-        0.5,
-    )  # training text's share of each batch
+    mixes: Shares = (0.0, 0.5)  # training text's share of each batch
     future_weights: Positives = (0.1, 0.03, 0.3, 1.0)  # λ
     epochs: Positive = 2.0  # a model's length, in future texts
     checks: Count = 4

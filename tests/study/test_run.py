@@ -10,7 +10,7 @@ from prescient_fast.model.config import ModelConfig
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import load, save
 from prescient_fast.study.results import CONTROLS, Run
-from tests.study.made_up import models_of, findings, prepared, stock_perplexity, train
+from tests.study.made_up import findings, models_of, prepared, stock_perplexity, train
 
 
 def test_a_run_leaves_its_tables_its_report_and_its_models(finished):
