@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from prescient_fast.analysis.extraction import extract as extract
     from prescient_fast.analysis.generation import generate as generate
+    from prescient_fast.analysis.interventions import Intervention as Intervention
+    from prescient_fast.analysis.minimal_pairs import pairs as pairs
     from prescient_fast.analysis.prediction import predict as predict
     from prescient_fast.analysis.scoring import score as score
     from prescient_fast.model.importing.checkpoint import import_checkpoint as import_checkpoint
@@ -34,6 +36,8 @@ _HOMES = {
     "load": "model.storage",
     "import_checkpoint": "model.importing.checkpoint",
     "score": "analysis.scoring",
+    "pairs": "analysis.minimal_pairs",
+    "Intervention": "analysis.interventions",
     "extract": "analysis.extraction",
     "predict": "analysis.prediction",
     "generate": "analysis.generation",

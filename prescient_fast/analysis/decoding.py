@@ -1,58 +1,66 @@
-"""Reading one word at a time, with all that does not change from step to step done once."""
+"""Reading prompts, and then one word at a time, with the model's own forward pass."""
 
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from prescient_fast.analysis.patches import Patch, Patched, eos_symbol
 from prescient_fast.model.language_model import LanguageModel
-from prescient_fast.nn.lstm import layer_weights
-from prescient_fast.ops.lstm import State
-from prescient_fast.ops.precision import aligned, autocast_dtype, fit, no_autocast
+from prescient_fast.ops.precision import aligned, autocast_dtype, fit
+from prescient_fast.ops.stack import State
 
 
 class Decoder:
-    """Holds the weights in the dtype that autocast asks for; in half precision, padded for tensor cores."""
+    """Holds the output layer in autocast's dtype; in half precision, padded for tensor cores."""
 
-    def __init__(self, model: LanguageModel) -> None:
-        self.model, self.dtype = model, autocast_dtype(model.embedding)
-        self.embedding, self.output_weight = self._fitted(model.embedding), self._fitted(model.output_weight)
-        self.output_bias = self._fitted(model.output_bias)
-        self.layers = [
-            [self._fitted(w.unflatten(0, (4, -1)), keep=1).flatten(0, 1) for w in weights if w is not None]
-            for weights in map(layer_weights, model.layers)
-        ]
+    def __init__(self, model: LanguageModel, patches: Sequence[Patch]) -> None:
+        self.model, self.patches, self.device = model, patches, model.embedding.device
+        dtype, (words, width) = autocast_dtype(model.embedding), model.output_weight.shape
+        words = aligned(words) if dtype.itemsize == 2 else words
+        self.weight, self.bias = (
+            fit(model.output_weight, (words, width), dtype),
+            fit(model.output_bias, (words,), dtype),
+        )
+        self.run_layer = Patched(patches, eos_symbol(patches, model.vocabulary.eos)[None, :, 1:])
 
-    def read(self, prompts: Sequence[tuple[int, ...]]) -> list[State]:
-        """The state at the end of each prompt. One that is repeated is read once."""
-        places = {prompt: place for place, prompt in enumerate(dict.fromkeys(prompts))}
-        tokens = pad_sequence([torch.tensor(prompt, dtype=torch.int64) for prompt in places])
-        tokens, state = tokens.to(self.embedding.device), self.model.zero_state(len(places))
-        for start, stop in itertools.pairwise(sorted({0, *map(len, places)})):
-            live = [place for prompt, place in places.items() if len(prompt) >= stop]
-            after = self.model(tokens[start:stop, live], [(h[live], c[live]) for h, c in state]).state
-            for (h, c), new in zip(state, after, strict=True):
-                h[live], c[live] = new
-        rows = [places[prompt] for prompt in prompts]
-        return [(self._fitted(h[rows], keep=1), self._fitted(c[rows], keep=1)) for h, c in state]
+    def read(self, prompts: Sequence[np.ndarray]) -> tuple[Tensor, list[State]]:
+        """The features and the state at the end of each prompt. One that is repeated is read once."""
+        keys = [prompt.tobytes() for prompt in prompts]
+        distinct = dict(sorted(zip(keys, prompts, strict=True), key=lambda pair: -len(pair[1])))
+        lengths, places = (
+            np.array([len(prompt) for prompt in distinct.values()]),
+            dict(zip(distinct, itertools.count())),
+        )
+        state = self.model.zero_state(len(distinct))
+        features = self.weight.new_empty(len(distinct), self.weight.shape[1])
+        for start, stop in itertools.pairwise(sorted({0, *lengths})):
+            live = int((lengths >= stop).sum())
+            window = np.stack([prompt[start:stop] for prompt in itertools.islice(distinct.values(), live)], 1)
+            ids, patched = (
+                torch.from_numpy(window[..., 0].copy()).to(self.device),
+                Patched(self.patches, window[..., 1:]),
+            )
+            features[:live] = self._advance(ids, [(h[:live], c[:live]) for h, c in state], patched)
+        rows = [places[key] for key in keys]
+        return features[rows], [(h[rows], c[rows]) for h, c in state]
 
     def step(self, words: Tensor, state: list[State]) -> Tensor:
-        """The logits after `words`. `state` moves on in place."""
-        x, model = F.embedding(words, self.embedding), self.model
-        with no_autocast(x):
-            for weights, (h, c) in zip(self.layers, state, strict=True):
-                x, cell = torch.lstm_cell(x, (h, c), *weights)
-                h.copy_(x)
-                c.copy_(cell)
-        if model.predictor is not None:
-            layers = [h[:, :size] for (h, _), size in zip(state, model.config.hidden_sizes, strict=True)]
-            x = self._fitted(model.read_out(layers, layers[-1])[0], keep=1)
-        return F.linear(x, self.output_weight, self.output_bias)[:, : len(model.vocabulary)]
+        """The features after `words`. `state` moves on in place."""
+        return self._advance(words[None], state, self.run_layer)
 
-    def _fitted(self, tensor: Tensor, keep: int = 0) -> Tensor:
-        """Units with zero weights stay at zero. The first `keep` axes are never padded."""
-        size = aligned if self.dtype.itemsize == 2 else int
-        return fit(tensor, (*tensor.shape[:keep], *map(size, tensor.shape[keep:])), self.dtype)
+    def logits(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)[:, : len(self.model.vocabulary)].float()
+
+    def has_hooks(self) -> bool:
+        """They are Python, which a replayed graph would leave out."""
+        return any(module._forward_hooks or module._forward_pre_hooks for module in self.model.modules())
+
+    def _advance(self, ids: Tensor, state: list[State], run_layer: Patched) -> Tensor:
+        reading = self.model(ids, state, futures=False, run_layer=run_layer)
+        for old, new in zip(itertools.chain(*state), itertools.chain(*reading.state), strict=True):
+            old.copy_(new)
+        return reading.features[-1]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.analysis.decoding import Decoder
+from prescient_fast.analysis.patches import Patch
 from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.ops.replay import replayable
@@ -71,31 +72,35 @@ def sample(
     sampling: Sampling,
     seed: int = 0,
     stop: int | None = None,
+    patches: Sequence[Patch] = (),
 ) -> Tensor:
     """The `length` words that follow each prompt of one or more ids, read from zeros: (prompts, length).
 
-    Once a row has drawn the word `stop`, the rest of it holds no meaning.
+    With `patches`, a prompt has a row for each token: its id and its marks. Once a row of the result has
+    drawn the word `stop`, the rest of it holds no meaning.
     """
     uniforms = torch.rand(len(prompts), length, generator=torch.Generator().manual_seed(seed))
-    decoder, ids = Decoder(model), [tuple(prompt.tolist()) for prompt in prompts]
-    batches = (slice(first, first + BATCH) for first in range(0, len(ids), BATCH))
-    return torch.cat([_continue(decoder, ids[rows], uniforms[rows], sampling, stop) for rows in batches])
+    decoder, symbols = (
+        Decoder(model, patches),
+        [prompt.cpu().numpy().reshape(len(prompt), -1) for prompt in prompts],
+    )
+    batches = (slice(first, first + BATCH) for first in range(0, len(symbols), BATCH))
+    return torch.cat([_continue(decoder, symbols[rows], uniforms[rows], sampling, stop) for rows in batches])
 
 
 def _continue(
-    decoder: Decoder, prompts: list[tuple[int, ...]], uniforms: Tensor, sampling: Sampling, stop: int | None
+    decoder: Decoder, prompts: list[np.ndarray], uniforms: Tensor, sampling: Sampling, stop: int | None
 ) -> Tensor:
-    device = decoder.embedding.device
-    state = decoder.read([prompt[:-1] for prompt in prompts])
-    word = torch.tensor([prompt[-1] for prompt in prompts], device=device)
-    uniforms, uniform = uniforms.T.to(device), torch.zeros(len(prompts), device=device)
+    features, state = decoder.read(prompts)
+    uniforms = uniforms.T.to(features.device)
+    uniform, word = uniforms[0].clone(), sampling.choose(decoder.logits(features), uniforms[0])
 
     def draw() -> None:
-        word.copy_(sampling.choose(decoder.step(word, state).float(), uniform))
+        word.copy_(sampling.choose(decoder.logits(decoder.step(word, state)), uniform))
 
-    replay = replayable(draw, [word, *itertools.chain(*state)])
-    words = torch.zeros_like(uniforms, dtype=torch.int64)
-    for step in range(len(words)):
+    replay = draw if decoder.has_hooks() else replayable(draw, [word, *itertools.chain(*state)])
+    words = word.repeat(len(uniforms), 1)
+    for step in range(1, len(words)):
         uniform.copy_(uniforms[step])
         replay()
         words[step] = word

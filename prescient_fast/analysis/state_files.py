@@ -1,40 +1,44 @@
 """The folder that `extract` writes: a `.npy` file for each state, `tokens.tsv` and `extraction.json`."""
 
+import re
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from prescient_fast.analysis.tables import Columns, TableWriter
+from prescient_fast.analysis.table_writer import TableWriter
+from prescient_fast.analysis.tables import Columns
 from prescient_fast.errors import UserError
-from prescient_fast.files import atomic_folder, read_json, write_json
+from prescient_fast.files import read_json, write_json
+from prescient_fast.outputs import Job, output_folder
 
 INDEX, TOKENS = "extraction.json", "tokens.tsv"
 
 Arrays = dict[str, np.ndarray]
 
 
-def save_states(parts: Iterable[tuple[Columns, Arrays]], folder: Path) -> Arrays:
+def save_states(
+    parts: Iterable[tuple[Columns | None, Arrays]], folder: Path, names: list[str], job: Job, overwrite: bool
+) -> Arrays:
     """Write `parts` one after another, and return the arrays, memory-mapped."""
-    _check_replaceable(folder)
-    files: dict[str, BinaryIO] = {}
+    claimed = [INDEX, TOKENS, *(f"{name}.npy" for name in (*names, *_earlier_states(folder)))]
     rows = unknown = 0
-    with atomic_folder(folder) as draft, ExitStack() as stack:
+    with output_folder(folder, job, claimed, overwrite) as draft, ExitStack() as stack:
         table = TableWriter(
             stack.enter_context((draft / TOKENS).open("w", encoding="utf-8", newline="")).write
         )
+        files = {name: stack.enter_context((draft / f"{name}.npy").open("wb")) for name in names}
         for tokens, arrays in parts:
-            table.add(tokens)
-            rows += len(tokens["token_id"])
-            unknown += int(np.sum(tokens.get("unknown", 0)))
+            if tokens:
+                table.add(tokens)
+                unknown += int(np.sum(tokens.get("unknown", 0)))
+            rows += len(arrays[names[0]])
             for name, array in arrays.items():
-                if name not in files:
-                    files[name] = stack.enter_context((draft / f"{name}.npy").open("wb"))
                 _append(files[name], array, rows)
-        write_json(draft / INDEX, {"tokens": rows, "unknown": unknown, "states": list(files)})
-    return {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in files}
+        write_json(draft / INDEX, {"tokens": rows, "unknown": unknown, "states": names})
+    return {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names}
 
 
 def _append(file: BinaryIO, array: np.ndarray, rows: int) -> None:
@@ -46,11 +50,8 @@ def _append(file: BinaryIO, array: np.ndarray, rows: int) -> None:
     file.write(array.data)
 
 
-def _check_replaceable(folder: Path) -> None:
-    present = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if INDEX in present:
-        present -= {INDEX, TOKENS, *(f"{name}.npy" for name in read_json(folder / INDEX).get("states", ()))}
-    if present:
-        raise UserError(
-            f"{folder} holds {min(present)}, which is not from an extraction: choose another folder"
-        )
+def _earlier_states(folder: Path) -> list[str]:
+    """If an extraction is replaced, none of its arrays may stay beside a table that is not theirs."""
+    with suppress(UserError, LookupError, TypeError):
+        return [name for name in read_json(folder / INDEX)["states"] if re.fullmatch(r"[a-z]\d+", name)]
+    return []

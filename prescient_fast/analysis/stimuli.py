@@ -1,145 +1,165 @@
-"""Reading a table of stimuli, as spreadsheets save them."""
+"""What a user asks to have read: lines of text, or a table whose rows are sentences or their parts."""
 
-import csv
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from prescient_fast.analysis.tables import Columns
-from prescient_fast.corpus.text import OPENERS, read_lines
+from prescient_fast.analysis.fragments import refuse_fragments
+from prescient_fast.analysis.table_files import read_table, refuse_table
+from prescient_fast.analysis.tables import (
+    Columns,
+    Table,
+    cells_of,
+    columns_of,
+    describe_columns,
+    find_column,
+    is_frame,
+    take,
+)
+from prescient_fast.corpus.text import read_lines
 from prescient_fast.errors import UserError
 
-SEPARATORS = "\t,;|"  # the tab is first because a table of one column must not be cut at its commas
-HEAD = 50  # lines in which the header is looked for
-
-OtherColumns = list[tuple[str, list[str]]]
+Text = Path | str | Iterable[str] | Table  # a file, the text itself, its lines, or a table
+Names = str | Sequence[str]  # of columns: a list, or one string with commas between
 
 
-class Row(NamedTuple):
-    line: int
-    separator: str
-    cells: list[str]
+@dataclass
+class Rows:
+    """A table, and the sentence that each of its rows belongs to."""
+
+    columns: Columns
+    column: str  # the one that holds the text
+    texts: list[str]
+    keys: list[str] | None  # the columns that a sentence's rows share, if they are grouped
+    sentence: np.ndarray  # by row, from 0, in order of first appearance
+
+    def sentences(self) -> list[str]:
+        if self.keys is None:
+            return self.texts
+        parts: list[list[str]] = [[] for _ in range(self.sentence.max() + 1)]
+        for sentence, text in zip(self.sentence.tolist(), self.texts, strict=True):
+            parts[sentence].append(text)
+        return list(map(" ".join, parts))
+
+    def row_of_words(self, sentence: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """The row of each word, given its sentence and its place there. A group's `<eos>` has none: -1."""
+        if self.keys is None:
+            return sentence
+        counts, order = (
+            np.array([len(text.split()) for text in self.texts]),
+            self.sentence.argsort(kind="stable"),
+        )
+        rows = np.append(order.repeat(counts[order]), -1)
+        sizes = np.bincount(self.sentence, counts).astype(np.int64)
+        return rows[np.where(place < sizes[sentence], (sizes.cumsum() - sizes)[sentence] + place, -1)]
+
+    def other_columns(self, sentence: np.ndarray, rows: np.ndarray | None = None) -> Columns:
+        """All but the text, at `rows`. With no rows, those columns that never change within a sentence."""
+        first = np.unique(self.sentence, return_index=True)[1]
+        others = {}
+        for name, column in self.columns.items():
+            if name != self.column:
+                if self.keys is None or (cells := cells_of(column)) == take(cells, first[self.sentence]):
+                    others[name] = take(column, first[sentence])
+                elif rows is not None:
+                    others[name] = take(column, rows)
+        return others
 
 
-def read_stimuli(path: Path, column: str | None, encoding: str) -> tuple[Iterable[str], OtherColumns]:
-    """The lines of a text file, or the cells of a table's `column` and the table's other columns."""
+@dataclass
+class Stimuli:
+    sentences: Iterable[str]  # an empty one keeps its number
+    continuous: bool = False  # each starts where the last ended
+    rows: Rows | None = None
+    whole: bool = False  # in one block, so that sentences can share prefixes wherever they stand
+
+
+def read_stimuli(
+    text: Text,
+    column: str | None = None,
+    group_by: Names | None = None,
+    continuous: bool = False,
+    rows_alone: bool = False,  # whether rows that look like words or regions are meant to be read apart
+    encoding: str = "utf-8",
+) -> Stimuli:
     if column is None:
-        if (path.stem if path.suffix.lower() in OPENERS else path.name).lower().endswith((".csv", ".tsv")):
-            head = list(islice(read_lines(path, encoding), HEAD))
-            raise UserError(f"{path} is a table: choose a column with --column; {_column_names(head)}")
-        return read_lines(path, encoding), []
-    lines = [line + "\n" for line in read_lines(path, encoding)]
-    header = _find_header(path, lines[:HEAD], column)
-    chosen = _column_index(path, header.cells, column)
-    columns = [list(cells) for cells in zip(*_body(path, lines, header, chosen), strict=True)]
-    if not columns:
-        raise UserError(f"{path} has no rows below its header")
-    others = [
-        (name or f"column_{index + 1}", cells)
-        for index, (name, cells) in enumerate(zip(header.cells, columns, strict=True))
-        if index != chosen and (name or any(cells))
-    ]
-    return columns[chosen], others
-
-
-def with_other_columns(tokens: Columns, others: OtherColumns) -> Columns:
-    """`tokens`, followed by the other cells of each one's stimulus."""
-    rows, joined = (np.asarray(tokens["sentence_id"]) - 1).tolist(), dict(tokens)
-    for name, cells in others:
-        while name in joined:
-            name = f"input_{name}"
-        joined[name] = [cells[row] for row in rows]
-    return joined
-
-
-def _find_header(path: Path, head: list[str], column: str) -> Row:
-    """The first row that names `column`. Alone in its row, the name may be a title above a wider table."""
-    rows = _every_reading(head)
-    found = sorted((row for row in rows if _key(column) in map(_key, row.cells)), key=lambda row: row.line)
-    if not found:
-        raise UserError(f"{path} has no column {column!r}; {_column_names(head)}")
-    for header in found:
-        below = [row for row in rows if row.separator == header.separator and row.line > header.line]
-        if _filled(header) > 1 and (header is found[0] or (below and all(row.cells[1:] for row in below))):
-            return header
-    return found[0]
-
-
-def _column_index(path: Path, names: list[str], column: str) -> int:
-    same = [index for index, name in enumerate(names) if name == column]
-    same = same or [index for index, name in enumerate(names) if _key(name) == _key(column)]
-    if len(same) > 1:
-        raise UserError(f"{path} has more than one column {column!r}")
-    return same[0]
-
-
-def _body(path: Path, lines: list[str], header: Row, chosen: int) -> Iterator[list[str]]:
-    width = len(header.cells)
-    for line, separator, cells in _rows_from(path, lines, header)[1:]:
-        if any(cells[width:]):
+        if is_frame(text) or isinstance(text, Mapping):
+            raise UserError(f"choose the table's text with column=; {describe_columns(columns_of(text))}")
+        lines = _lines(text, continuous, encoding)
+        if group_by is not None:
+            raise UserError("--group-by needs a table, and --column to name its text")
+        return Stimuli(lines, continuous)
+    columns = open_table(text, column, encoding)
+    column = find_column(columns, column)
+    texts = texts_of(columns, column)
+    if group_by is None:
+        if not rows_alone:
+            refuse_fragments(columns, column, texts)
+        rows = Rows(columns, column, texts, None, np.arange(len(texts)))
+    else:
+        keys = find_columns(columns, group_by)
+        if column in keys:
             raise UserError(
-                f"{path}, line {line}: more cells than the header; quote text with a {separator!r}"
+                f"--group-by names the columns that a text's rows share, and {column!r} is the text"
             )
-        cells = (cells + [""] * width)[:width]
-        if not cells[chosen]:
-            raise UserError(
-                f"{path}, line {line}: no {header.cells[chosen]!r}; fill that cell or delete the row"
-            )
-        if cells != header.cells:  # tables that were joined repeat it
-            yield cells
+        rows = Rows(columns, column, texts, keys, number_groups(columns, keys, len(texts)))
+    return Stimuli(rows.sentences(), continuous, rows, whole=True)
 
 
-def _rows_from(path: Path, lines: list[str], header: Row) -> list[Row]:
-    """Quotes are read as spreadsheets write them, except in a TSV where they can only be part of the text."""
-    lines, is_tsv = lines[header.line - 1 :], header.separator == "\t"
-    try:
-        rows = list(_parse(lines, header.separator, header.line, strict=True))
-        if not (is_tsv and any("\t" in cell and "\n" in cell for row in rows for cell in row.cells)):
-            return rows
-    except csv.Error as error:
-        if not is_tsv:
-            raise UserError(
-                f"{path}, {error}; a cell with quotes must be quoted, and they doubled"
-            ) from error
-    rows = [
-        Row(n, "\t", [cell.strip() for cell in line.split("\t")]) for n, line in enumerate(lines, header.line)
-    ]
-    return list(filter(_filled, rows))
+def open_table(table: Path | str | Table, column: str, encoding: str) -> Columns:
+    if isinstance(table, Path | str):  # with a column, a string can only be a file's name
+        return read_table(Path(table), column, encoding)
+    if not (is_frame(table) or isinstance(table, Mapping)):
+        raise UserError(f"the column {column!r} needs a table: a file, a DataFrame or a dict of columns")
+    return columns_of(table)
 
 
-def _parse(lines: list[str], separator: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
-    """The rows that are not empty."""
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), first_line
-    try:
-        for cells in reader:
-            if _filled(row := Row(line, separator, [cell.strip() for cell in cells])):
-                yield row
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise csv.Error(f"line {line}: {error}") from error
+def texts_of(columns: Columns, column: str) -> list[str]:
+    texts = ["" if cell is None else str(cell).strip() for cell in cells_of(columns[column])]
+    if not any(texts):
+        raise UserError(f"the column {column!r} is empty")
+    return texts
 
 
-def _every_reading(head: list[str]) -> list[Row]:
-    """The first rows, as each separator would cut them."""
-    starts = [line[: csv.field_size_limit() // (HEAD + 1)] for line in head]
-    return [row for separator in SEPARATORS for row in _parse(starts, separator)]
+def find_columns(columns: Columns, names: Names) -> list[str]:
+    parts = [names] if isinstance(names, str) else names
+    split = ([part] if part in columns or not isinstance(part, str) else part.split(",") for part in parts)
+    return list(dict.fromkeys(find_column(columns, name) for part in split for name in part if name != ""))
 
 
-def _column_names(head: list[str]) -> str:
-    rows = _every_reading(head)
-    if not rows:
-        return "it is empty"
-    first_lines = sorted({row.line for row in rows})[:2]  # the first may be a title
-    header = max((row for row in rows if row.line in first_lines), key=lambda row: (_filled(row), -row.line))
-    return f"line {header.line} has " + ", ".join(repr(name[:40]) for name in header.cells[:20] if name)
+def number_groups(columns: Columns, keys: list[str], rows: int) -> np.ndarray:
+    """Each row's group, numbered in order of first appearance."""
+    cells = [cells_of(columns[key]) for key in keys]
+    for key, column in zip(keys, cells, strict=True):
+        if None in column:
+            raise UserError(f"row {column.index(None) + 1} of the table has no {key!r}: fill it on every row")
+    numbers: dict[tuple[Any, ...], int] = {}
+    groups = zip(*cells, strict=True) if keys else [()] * rows
+    return np.array([numbers.setdefault(group, len(numbers)) for group in groups])
 
 
-def _key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+def _lines(text: Text, continuous: bool, encoding: str) -> Iterable[str]:
+    """Empty lines count only in a continuous text, as they do in training. A list's items always do."""
+    if isinstance(text, Path):
+        refuse_table(text, encoding)
+        lines: Iterable[str] = read_lines(text, encoding)
+    elif not isinstance(text, str):
+        return _checked(text)
+    elif os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long sentence)
+        raise UserError(
+            f"{text!r} names a file: pass Path({text!r}) to read it, or [{text!r}] to use the name"
+        )
+    else:
+        lines = text.removesuffix("\n").split("\n")
+    return lines if continuous else filter(str.strip, lines)
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
+def _checked(lines: Iterable[object]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str):
+            raise UserError(f"sentence {number} is not text: {line!r:.60}")
+        yield line

@@ -1,66 +1,90 @@
-"""Tables with one row per token, and writing them as TSV or as CSV for a spreadsheet."""
+"""Tables in memory: a dict of columns, which pandas may have lent and may take back."""
 
-import math
-import re
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from prescient_fast.corpus.display import spreadsheet_text
+from prescient_fast.analysis.delimited import name_key
+from prescient_fast.errors import UserError
 
-Columns = dict[str, np.ndarray | list[str]]
+Columns = dict[str, Any]  # each a list, a NumPy array or a pandas array
+Table = Any  # columns, or a pandas.DataFrame
 
-DECIMALS = "%.4f"
-NUMBER = re.compile(r"[-+]?(?:\d*[.,])?\d+(?:[eE][-+]?\d+)?")
+
+def is_frame(table: object) -> bool:
+    """Whoever holds a DataFrame has imported pandas, so we never need to."""
+    return "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame)
+
+
+def columns_of(table: Table) -> Columns:
+    if is_frame(table):
+        if table.columns.has_duplicates:
+            raise UserError(
+                f"the table has more than one column {table.columns[table.columns.duplicated()][0]!r}"
+            )
+        return {name: column.array for name, column in table.items()}
+    columns = {name: list(cells) for name, cells in table.items()}
+    if len(set(map(len, columns.values()))) > 1:
+        raise UserError("the table's columns differ in length")
+    return columns
+
+
+def like(source: object, columns: Columns, same_rows: bool = False) -> Table:
+    """`columns` as a DataFrame if `source` is one, with its index if they have the `same_rows`."""
+    if not is_frame(source):
+        return columns
+    return sys.modules["pandas"].DataFrame(columns, index=getattr(source, "index") if same_rows else None)  # noqa: B009
+
+
+def find_column(columns: Columns, name: str) -> str:
+    """The table's own spelling of `name`."""
+    same = [name] if name in columns else [own for own in columns if name_key(own) == name_key(name)]
+    if len(same) > 1:
+        raise UserError(f"the table has more than one column {name!r}")
+    if not same:
+        raise UserError(f"the table has no column {name!r}; {describe_columns(columns)}")
+    return same[0]
+
+
+def describe_columns(columns: Columns) -> str:
+    return "it has " + ", ".join(repr(str(name)[:40]) for name in list(columns)[:20])
+
+
+def cells_of(column: Any) -> list[Any]:
+    """A column as a list, with None for what is missing."""
+    if hasattr(column, "isna"):
+        column = np.where(column.isna(), np.array(None), column.to_numpy(dtype=object))
+    return [None if cell != cell or cell == "" else cell for cell in column]  # NaN differs from itself
+
+
+def take(column: Any, rows: np.ndarray) -> Any:
+    """The cells of a column at `rows`. In a user's column, -1 gives a missing one."""
+    if isinstance(column, list):
+        return np.fromiter(chain(column, [None]), object, len(column) + 1)[rows].tolist()
+    return column[rows] if isinstance(column, np.ndarray) else column.take(rows, allow_fill=True)
+
+
+def beside(ours: Columns, theirs: Mapping[str, Any], theirs_first: bool = False) -> Columns:
+    """Both tables' columns. Where a name is in both, the user's gets "input_" before it."""
+    renamed: Columns = {}
+    for name, column in theirs.items():
+        new = name
+        while new in ours or new in renamed or (new != name and new in theirs):
+            new = f"input_{new}"
+        renamed[new] = column
+    return renamed | ours if theirs_first else ours | renamed
 
 
 def concatenate(parts: Iterable[Columns]) -> Columns:
-    tables = list(parts)
+    first, *others = tables = list(parts)
+    if not others:
+        return first
     return {
         name: np.concatenate([table[name] for table in tables])
-        if isinstance(first, np.ndarray)
+        if isinstance(column, np.ndarray)
         else list(chain.from_iterable(table[name] for table in tables))
-        for name, first in tables[0].items()
+        for name, column in first.items()
     }
-
-
-class TableWriter:
-    """Writes a header and then rows. Text is passed through `protect`, and quoted as the csv module does."""
-
-    def __init__(
-        self, write: Callable[[str], object], separator: str = "\t", protect: Callable[[str], str] = str
-    ) -> None:
-        self.write, self.separator, self.protect = write, separator, protect
-        self.needs_quotes = re.compile('["\r\n\t]' if separator == "\t" else '["\r\n\t,;]').search
-        self.started = False
-
-    @classmethod
-    def for_spreadsheets(cls, write: Callable[[str], object]) -> "TableWriter":
-        write("\ufeff")  # without it Excel does not read UTF-8
-        return cls(write, ",", lambda text: text if NUMBER.fullmatch(text) else spreadsheet_text(text))
-
-    def add(self, columns: Columns) -> None:
-        if not self.started:
-            self.write(self.separator.join(map(self._cell, columns)) + "\n")
-            self.started = True
-        formats, values = zip(*map(self._formatted, columns.values()), strict=True)
-        cells: list[object] = [None] * (len(values) * len(values[0]))
-        for index, column in enumerate(values):
-            cells[index :: len(values)] = column
-        self.write(
-            (self.separator.join(formats) + "\n") * len(values[0]) % tuple(cells)
-        )  # one call, for speed
-
-    def _formatted(self, column: np.ndarray | list[str]) -> tuple[str, list[Any]]:
-        if isinstance(column, list):
-            changed = {text: cell for text in set(column) if (cell := self._cell(text)) != text}
-            return "%s", list(map(changed.get, column, column))
-        if np.isnan(column).any():
-            return "%s", ["" if math.isnan(value) else DECIMALS % value for value in column.tolist()]
-        return DECIMALS if column.dtype.kind == "f" else "%d", column.tolist()
-
-    def _cell(self, text: str) -> str:
-        text = self.protect(text)
-        return '"' + text.replace('"', '""') + '"' if self.needs_quotes(text) else text

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from prescient_fast.commands import analysis_options as shared
 from prescient_fast.commands import options
 from prescient_fast.corpus.display import printable
 from prescient_fast.files import read_json
@@ -14,16 +15,24 @@ from prescient_fast.files import read_json
 def extract(
     model: options.Model,
     text: options.TextFile,
-    out: Annotated[Path, Option(help="The folder to write: new, empty or an earlier extraction.")],
+    out: Annotated[Path, Option(help="The folder to write to.")],
     layers: Annotated[
         str | None, Option(help="Such as 1,3. Layers count from 1.", show_default="all")
     ] = None,
     states: Annotated[str, Option(help="Any of outputs,cells,gates.")] = "outputs",
     dtype: Annotated[str, Option(help="The files' type: float16, float32 or float64.")] = "float32",
-    column: options.Column = None,
+    column: shared.Column = None,
+    group_by: shared.GroupBy = None,
+    per: Annotated[
+        str | None, Option(help="A row for each token, or for each word's last token.", show_default="token")
+    ] = None,
+    overwrite: options.Overwrite = False,
     continuous: options.Continuous = False,
+    silence: shared.Silence = None,
+    intervene: shared.Intervene = None,
+    tokenize: shared.Tokenize = "auto",
     encoding: options.Encoding = "utf-8",
-    batch_size: options.BatchSize = 1024,
+    batch_size: shared.BatchSize = None,
     half: options.Half = False,
     device: options.Device = "auto",
 ) -> None:
@@ -31,15 +40,28 @@ def extract(
     chosen = None if layers is None else options.numbers(layers, "--layers")
     options.forget_old_shapes()
 
-    from prescient_fast.analysis.extraction import Selection, text_states
-    from prescient_fast.analysis.running import open_model
-    from prescient_fast.analysis.state_files import INDEX, save_states
-    from prescient_fast.analysis.stimuli import read_stimuli, with_other_columns
+    from prescient_fast.analysis import extraction
+    from prescient_fast.analysis.state_files import INDEX
 
-    selection = Selection(chosen, [state.strip() for state in states.split(",")], dtype)
-    lines, others = read_stimuli(text, column, encoding)
-    parts = text_states(open_model(model, device), lines, selection, continuous, batch_size, half)
-    save_states(((with_other_columns(tokens, others), arrays) for tokens, arrays in parts), out)
+    extraction.extract(
+        model,
+        text,
+        out,
+        layers=chosen,
+        states=[state.strip() for state in states.split(",")],
+        dtype=dtype,
+        column=shared.only(column, "--column"),
+        group_by=group_by,
+        per=per,
+        continuous=continuous,
+        interventions=shared.interventions(intervene, silence),
+        overwrite=overwrite,
+        tokenize=tokenize,
+        encoding=encoding,
+        batch_size=batch_size,
+        half=half,
+        device=device,
+    )
     index = read_json(out / INDEX)
     saved = f"saved {', '.join(index['states'])} in {printable(str(out))}"
     print(f"{index['tokens']:,} tokens, {index['unknown']:,} unknown; {saved}", file=sys.stderr)

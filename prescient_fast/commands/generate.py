@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from prescient_fast.commands import analysis_options as shared
 from prescient_fast.commands import options
 from prescient_fast.corpus.display import printable
 
@@ -22,6 +23,8 @@ def generate(
     top_p: Annotated[float, Option(help="Draw from the fewest words that hold this probability.")] = 1.0,
     seed: Annotated[int, Option(help="The same seed gives the same text.")] = 0,
     past_eos: Annotated[bool, Option("--past-eos", help="Go on when the model ends the line.")] = False,
+    silence: shared.Silence = None,
+    intervene: shared.Intervene = None,
     half: options.Half = False,
     device: options.Device = "auto",
 ) -> None:
@@ -40,6 +43,7 @@ def generate(
         top_p=top_p,
         seed=seed,
         past_eos=past_eos,
+        interventions=shared.interventions(intervene, silence),
         half=half,
     )
     tokens = loaded.vocabulary.tokenize(" ".join(prompts))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from prescient_fast.commands import analysis_options as shared
 from prescient_fast.commands import options
 from prescient_fast.corpus.display import printable
 
@@ -12,6 +13,8 @@ def predict(
     model: options.Model,
     text: Annotated[str, Argument(metavar="TEXT", help="The text itself, in quotes.")],
     top: Annotated[int, Option(min=1, help="How many words to show.")] = 5,
+    silence: shared.Silence = None,
+    intervene: shared.Intervene = None,
     device: options.Device = "auto",
 ) -> None:
     """Show the likeliest next words and +n words after each token."""
@@ -27,7 +30,7 @@ def predict(
         return Text("  ").join(parts)
 
     loaded = open_model(model, device)
-    rows = prediction.predict(loaded, text, top=top)
+    rows = prediction.predict(loaded, text, top=top, interventions=shared.interventions(intervene, silence))
     table = Table()
     for heading in ("After", "Next word", *(f"+{n} word" for n in rows[0].future)):
         table.add_column(heading, overflow="fold")

@@ -1,3 +1,6 @@
+import io
+
+import pandas as pd
 import pytest
 
 from prescient_fast import cli
@@ -45,3 +48,23 @@ def refusal(capsys):
         return printed.err
 
     return refusal
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def scored(run, model_folder):
+    """Run `prescient score`, and return its table."""
+
+    def scored(*arguments):
+        printed = run("score", model_folder, *arguments).out
+        return pd.read_csv(io.StringIO(printed), sep="\t", keep_default_na=False, na_values="")
+
+    return scored

@@ -10,37 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from prescient_fast.analysis import scoring
+from prescient_fast.analysis import scoring, surprisal
 from prescient_fast.cli import main
 
-CLEAN = 'item,sentence,note\n1,"The cat , well",a;b\n2,"dog "" = ran",\n'
-SAVED = {
-    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "semicolons": 'item;sentence;note\n1;The cat , well;"a;b"\n2;"dog "" = ran";\n',
-    "tabs": 'item\tsentence\tnote\n1\tThe cat , well\ta;b\n2\t"dog "" = ran"\t\n',
-    "tabs without quoting": 'item\tsentence\tnote\n1\tThe cat , well\ta;b\n2\tdog " = ran',
-    "empty rows": "\n,,\n" + CLEAN.replace("b\n", "b\n , ,\n\n") + ",,\n",
-    "title": "Study 2, final,,\n\n" + CLEAN,
-    "title that names the column": "Sentence\n" + CLEAN,
-    "separator hint": "sep=,\n" + CLEAN,
-    "letter case and spaces": CLEAN.replace(",sentence,", ", Sentence ,"),
-    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
-    "line break in a cell": CLEAN.replace("The cat", "The\ncat"),
-    "repeated header": CLEAN.replace("\n2", "\nitem,sentence,note\n2"),
-}
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="table.csv"):
-        (tmp_path / name).write_bytes(content.encode())
-        return tmp_path / name
-
-    return write
-
-
-def frame(printed):
-    return pd.read_csv(io.StringIO(printed.out), sep="\t")
+CLEAN = "item,sentence,note\n1,The cat,a\n"
 
 
 def test_score_prints_the_tsv_of_lm_zoo(run, write, model_folder):
@@ -54,32 +27,13 @@ def test_score_prints_the_tsv_of_lm_zoo(run, write, model_folder):
         "--silence",
         "2:0-3,5",
     )
-    table = frame(printed)
+    table = pd.read_csv(io.StringIO(printed.out), sep="\t")
     assert list(table)[:4] == ["sentence_id", "token_id", "token", "surprisal"]
     assert list(table.token) == ['"', "=", "cat", "<eos>", "<unk>", ".", "<eos>"]
     wanted = scoring.score(model_folder, lines, future=True, entropy=True, silence={2: [0, 1, 2, 3, 5]})
     for name in ("surprisal", "entropy", "surprisal_1", "unknown"):
         np.testing.assert_allclose(table[name], wanted[name], atol=1e-4)
     assert printed.err == f"7 tokens, 1 unknown; perplexity {2 ** wanted['surprisal'].mean():.2f}\n"
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_tables_as_spreadsheets_save_them_score_like_the_clean_one(run, write, model_folder, form):
-    clean = run("score", model_folder, write(CLEAN), "--column", "sentence")
-    assert list(frame(clean)["item"]) == [1] * 5 + [2] * 5
-    assert run("score", model_folder, write(SAVED[form]), "--column", "sentence") == clean
-
-
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        ("text\ncat, text, dog\nran\n", "cat , text , dog <eos> ran <eos>"),
-        ('text\tn\n" cat\t1\ndog "\t2\n', '" cat <eos> dog " <eos>'),
-        ('text\tn\n"cat," dog\t1\n', '" cat , " dog <eos>'),
-    ],
-)
-def test_commas_and_quotes_that_can_only_be_text_stay_text(run, write, model_folder, content, words):
-    assert list(frame(run("score", model_folder, write(content), "--column", "text")).word) == words.split()
 
 
 def test_a_csv_for_spreadsheets_holds_no_formula_and_loses_no_column(run, write, model_folder, tmp_path):
@@ -91,20 +45,22 @@ def test_a_csv_for_spreadsheets_holds_no_formula_and_loses_no_column(run, write,
     assert not any(cell.startswith(("=", "@", "+", "-")) for row in rows for cell in row[:-1])
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("Title\nitem;sentence\n1;cat\n", "no column 'text'; line 2 has 'item', 'sentence'"),
-        ("", "it is empty"),
-        ("n,text\n", "no rows"),
-        ("n,text\n1,cat, dog\n", "line 2: more cells"),
-        ("n,text\n1,cat\n\n2,\n", "line 4: no 'text'"),
-        ('n,text\n1,"cat\n2,dog\n', "line 2: unexpected end"),
-        ("text,text\ncat,dog\n", "more than one column"),
-    ],
-)
-def test_an_ambiguous_table_is_refused_with_its_cause(refusal, write, model_folder, content, cause):
-    assert cause in refusal("score", model_folder, write(content), "--column", "text")
+@pytest.mark.parametrize("name", ["out.csv.gz", "out.tsv.xz", "out.CSV", "out.tsv"])
+def test_an_output_holds_what_its_name_says(run, scored, write, model_folder, tmp_path, name):
+    text, out = write("cat dog\n", "a.txt"), tmp_path / name
+    run("score", model_folder, text, "--out", out)
+    pd.testing.assert_frame_equal(pd.read_csv(out, sep="\t" if "tsv" in name else ","), scored(text))
+
+
+def test_only_the_same_scores_are_replaced(run, refusal, write, model_folder):
+    command, out = ("score", model_folder, write("cat\n", "a.txt"), "--out"), write("mine", "out.tsv")
+    assert "--overwrite" in refusal(*command, out)
+    assert "is an input" in refusal(*command, model_folder / "vocab.txt", "--overwrite")
+    assert out.read_text() == "mine"
+    run(*command, out, "--overwrite")
+    run(*command, out)
+    for options in (["--per", "word"], ["--silence", "1:0"]):
+        assert "other inputs" in refusal(*command, out, *options)
 
 
 @pytest.mark.parametrize(
@@ -112,13 +68,18 @@ def test_an_ambiguous_table_is_refused_with_its_cause(refusal, write, model_fold
     [
         ("score MODEL table.csv", "--column; line 1 has 'item', 'sentence', 'note'"),
         ("score MODEL missing.txt", "missing.txt"),
-        ("score MODEL a.txt --out a.txt", "would overwrite"),
+        ("score MODEL a.txt --out a.txt", "is an input"),
+        ("score MODEL a.txt --out a.xlsx", "name a .csv or a .tsv"),
+        ("score MODEL table.csv --column item --column sentence", "--column was given 2 times"),
+        ("score MODEL a.txt --plot a.png", "--group-by"),
+        ("score MODEL a.txt --intervene units=3", "needs a layer"),
+        ("score MODEL a.txt --intervene layer=2,at=cat", "settings such as"),
+        ("score MODEL a.txt --intervene layer=2,at=9", "nowhere in the text"),
         ("score MODEL a.txt --silence 7", "a layer and its units"),
         ("score MODEL a.txt --device tpu", "no device 'tpu'"),
         ("score MODEL a.txt --batch-size 0", "--batch-size"),
         ("score MODEL a.txt --entropi", "--entropy"),
         ("score . a.txt", "not a saved model"),
-        ("extract MODEL a.txt --out .", "another folder"),
         ("extract MODEL a.txt --out a.txt", "a.txt"),
         ("extract MODEL a.txt --out new --layers 2-1", "--layers"),
         ("predict MODEL", "TEXT"),
@@ -153,7 +114,7 @@ def test_ctrl_c_is_quiet_and_leaves_no_file(monkeypatch, capsys, write, model_fo
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(scoring.Scorer, "_measure", interrupt)
+    monkeypatch.setattr(surprisal.Scorer, "_measure", interrupt)
     with pytest.raises(SystemExit, match="130"):
         main(["score", str(model_folder), str(write("cat", "a.txt")), "--out", str(tmp_path / "out.tsv")])
     assert capsys.readouterr().err == ""

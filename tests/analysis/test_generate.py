@@ -82,6 +82,16 @@ def test_a_step_could_be_replayed_from_a_graph(monkeypatch):
     assert generate(tiny_model("B"), PROMPTS, **options) == texts
 
 
+def test_a_model_with_hooks_is_never_replayed_without_them(monkeypatch):
+    """If this fails after an upgrade, torch has moved the private names in `Decoder.has_hooks`."""
+    monkeypatch.setattr(sampling, "replayable", None)
+    for register in ("register_forward_hook", "register_forward_pre_hook"):
+        model, calls = tiny_model(), []
+        getattr(model.layers[1], register)(lambda *_, calls=calls: calls.append(1))
+        generate(model, "cat", length=5, past_eos=True)
+        assert len(calls) == 5
+
+
 def test_a_continuation_ends_with_its_line():
     model = tiny_model()
     longer = generate(model, PROMPTS, length=400, past_eos=True)

@@ -1,19 +1,21 @@
-import copy
 import math
 
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 
-from prescient_fast.analysis import bits, reading, scoring
+from prescient_fast.analysis import progress, reading, surprisal, tokens
 from prescient_fast.analysis.scoring import score
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
 from prescient_fast.model.config import Dropouts
-from tests.analysis.models import WORDS, ids_of, random_lines, stock_bits, stock_steps, tiny_model
+from prescient_fast.ops import scoring
+from tests.analysis.models import WORDS, ids_of, random_lines, stock_bits, tiny_model
 
-LINES = random_lines([5, 1, 40, 2, 2, 17, 90, 3, 8])
+LINES = random_lines([5, 1, 20, 2, 2, 17, 45, 3, 8])
+LINES += [LINES[2], LINES[0] + " cat", " ".join(LINES[6].split()[:30]), LINES[0] + " cat dog"]  # they share
 BITS = 1e-4  # the promise is 0.002
 
 
@@ -31,15 +33,13 @@ def expected(model, texts):
 
 @pytest.mark.parametrize("kind", ["base", "A", "B"])
 @pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize(
-    ("batch_size", "batch_tokens"), [(1, 1000), (4, 1000), (1024, 1000), (3, 12), (9, 1)]
-)
-def test_scores_match_stock_fp64_in_any_batches(
-    monkeypatch, device, kind, continuous, batch_size, batch_tokens
-):
-    monkeypatch.setitem(scoring.BATCH_TOKENS, device, batch_tokens)
+@pytest.mark.parametrize(("batch_size", "words"), [(1, 1000), (4, 1000), (None, 1000), (3, 12), (9, 1)])
+def test_scores_match_stock_fp64_in_any_batches(monkeypatch, device, kind, continuous, batch_size, words):
+    monkeypatch.setattr(tokens, "BLOCK_WORDS", 2 * words)
+    monkeypatch.setitem(reading.BATCH_BYTES, device, 24 * (words - 1))
     monkeypatch.setitem(reading.WINDOW, device, 50)
     monkeypatch.setitem(reading.FREE_PADDING, device, 6)
+    monkeypatch.setitem(surprisal.CHUNK, device, 20)
     model = tiny_model(kind).to(device)
     options = {"continuous": continuous, "batch_size": batch_size, "future": kind != "base"}
     scores = score(model, LINES, entropy=batch_size != 4, **options)
@@ -51,17 +51,31 @@ def test_scores_match_stock_fp64_in_any_batches(
     assert list(scores["word_id"]) == list(scores["token_id"])
 
 
-def test_tiles_of_extreme_logits_add_up(monkeypatch, device):
-    for name in ("CPU_TILE", "CUDA_TILE"):
-        monkeypatch.setattr(bits, name, (7, 4))
-    torch.manual_seed(0)
-    x, weight = torch.randn(30, 5) * torch.logspace(-1, 2, 30)[:, None], torch.randn(23, 5)
-    bias, targets = torch.randn(23).index_fill(0, torch.arange(9), -math.inf), torch.randint(8, 23, (30,))
-    ours = bits.bits(*(tensor.to(device) for tensor in (x, weight, bias, targets)), entropy=True)
-    log_p = F.linear(x.double(), weight.double(), bias.double()).log_softmax(1)
-    exact = F.nll_loss(log_p, targets, reduction="none"), torch.special.entr(log_p.exp()).sum(1)
-    for name, nats in zip(("surprisal", "entropy"), exact, strict=True):
-        np.testing.assert_allclose(ours[name].cpu(), nats / math.log(2), atol=BITS, rtol=1e-6)
+@given(lines=st.lists(st.lists(st.sampled_from(["cat", "dog"]), min_size=1, max_size=6), min_size=1))
+def test_a_prefix_is_read_once_and_has_one_softmax(lines):
+    model, lines, read, scored = tiny_model(), list(map(" ".join, lines)), [], []
+    model.layers[1].register_forward_hook(lambda _, inputs, __: read.append(inputs[0].shape[:2].numel()))
+
+    def score_rows(x, *arguments, **options):
+        scored.append(len(x))
+        return scoring.score_rows(x, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(reading.FREE_PADDING, "cpu", 0)
+        patch.setattr(surprisal, "score_rows", score_rows)
+        scores = score(model, lines)
+    prefixes = {tuple(line.split()[:n]) for line in lines for n in range(7)}
+    assert sum(read[1:]) == sum(scored) == len(prefixes)  # the first call reads `<eos>` alone
+    wanted = expected(model, [[line] for line in lines])["surprisal"]
+    np.testing.assert_allclose(scores["surprisal"], wanted, atol=BITS)
+
+
+def test_a_long_input_shows_its_progress(monkeypatch, capsys):
+    score(tiny_model("A"), LINES)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setitem(progress.SECONDS, False, 0)
+    count = len(score(tiny_model("A"), LINES, future=True)["token"])
+    assert capsys.readouterr().err.splitlines()[-1] == f"{count} of {count} tokens read"
 
 
 def test_half_precision_is_an_option_and_never_inherited(device):
@@ -82,29 +96,20 @@ def test_prose_is_split_as_the_corpus_was_and_named_as_typed():
     assert list(scores["unknown"]) == [0, 1, 0, 0, 0, 0, 0, 0, 0]
 
 
-def test_an_already_tokenised_line_keeps_its_unknown_words_whole():
-    assert score(tiny_model(), ["U.K. cat .", "U.K."])["word"][:6] == ["U.K.", "cat", ".", "<eos>", "U", "."]
+def test_words_can_be_kept_whole():
+    assert score(tiny_model(), "zebra's cat.", tokenize="spaces")["word"] == ["zebra's", "cat.", "<eos>"]
 
 
 def test_empty_lines_count_only_in_a_continuous_text():
-    model, lines = tiny_model(), ["", "cat", " ", "dog <eos>"]
-    assert list(score(model, lines)["sentence_id"]) == [1, 1, 2, 2]
-    assert score(model, lines, continuous=True)["token"] == ["<eos>", "cat", "<eos>", "<eos>", "dog", "<eos>"]
+    model, text = tiny_model(), "\ncat\n \ndog <eos>"
+    assert list(score(model, text)["sentence_id"]) == [1, 1, 2, 2]
+    assert score(model, text, continuous=True)["token"] == ["<eos>", "cat", "<eos>", "<eos>", "dog", "<eos>"]
 
 
-def test_silenced_units_are_zero_inside_the_recurrence(device):
-    model, silence, ids = tiny_model().to(device), {1: [0, 10], 3: [2]}, ids_of(LINES[:1])
-    before = copy.deepcopy(model.state_dict())
-    scores = score(model, LINES[:1], silence=silence)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    model = model.to("cpu", torch.float64).requires_grad_(False)
-    x = model.embedding[[model.vocabulary.eos, *ids[:-1]]]
-    for number, layer in enumerate(model.layers, 1):
-        x = stock_steps(layer, x, silence.get(number, []))["h"]
-    nats = F.cross_entropy(
-        F.linear(x, model.embedding, model.output_bias), torch.tensor(ids), reduction="none"
-    )
-    np.testing.assert_allclose(scores["surprisal"], nats / math.log(2), atol=BITS)
+def test_an_empty_string_keeps_its_number():
+    model, lines = tiny_model(), ["", "cat", " ", "dog", ""]
+    assert list(score(model, lines)["sentence_id"]) == [2, 2, 4, 4]
+    assert list(score(model, lines, per="sentence")["tokens"]) == [0, 2, 0, 2, 0]
 
 
 def test_a_string_is_text_and_a_path_is_a_file(tmp_path, model_folder):
@@ -123,6 +128,11 @@ def test_a_string_is_text_and_a_path_is_a_file(tmp_path, model_folder):
         ({"silence": {2: [10]}}, "no unit 10"),
         ({"batch_size": 0}, "batch size"),
         ({"text": " \n"}, "empty"),
+        ({"text": ["cat", None]}, "sentence 2 is not text"),
+        ({"per": "region"}, "token, word, row, sentence"),
+        ({"per": "row"}, "needs a table"),
+        ({"group_by": "item"}, "needs a table"),
+        ({"text": {"item": [1], "text": ["cat"]}}, "column=; it has 'item', 'text'"),
     ],
 )
 def test_bad_requests_name_their_cause(options, cause):
