@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from prescient_fast.model.importing.checkpoint import import_checkpoint as import_checkpoint
     from prescient_fast.model.storage import load as load
     from prescient_fast.nn.cell import LSTMCell as LSTMCell
+    from prescient_fast.nn.compare import compare as compare
     from prescient_fast.nn.convert import convert as convert
     from prescient_fast.nn.convert import revert as revert
     from prescient_fast.nn.cross_entropy import linear_cross_entropy as linear_cross_entropy
@@ -28,6 +29,7 @@ _HOMES = {
     "LSTMCell": "nn.cell",
     "convert": "nn.convert",
     "revert": "nn.convert",
+    "compare": "nn.compare",
     "explain": "nn.explain",
     "linear_cross_entropy": "nn.cross_entropy",
     "prescient_loss": "nn.losses",
