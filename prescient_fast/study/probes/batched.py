@@ -11,8 +11,6 @@ from prescient_fast.model.config import FutureKind
 from prescient_fast.model.future import FutureModule
 from prescient_fast.ops.precision import aligned, autocast_dtype
 
-MOST_UNITS = 2**27  # hidden units times rows, in one product
-
 
 class Task(NamedTuple):
     """What one probe reads and predicts."""
@@ -28,21 +26,19 @@ class Task(NamedTuple):
         return self.distance + (self.kind == "word")
 
 
-class Group(NamedTuple):
-    """Probes for the same targets, on sources of the same width."""
-
-    kind: FutureKind
-    distances: list[int]
-    tasks: list[Task]  # every distance of the first source, then of the second, and so on
-    vectors: Tensor  # (sources, distances, rows, width)
+ByTask = dict[Task, Tensor]  # a value for each row
 
 
 def run_probes(
     probes: Mapping[Task, FutureModule], states: Mapping[str, Tensor], dropout: float = 0.0
-) -> Iterator[Group]:
-    """Each probe's own `forward` on `states`, (rows, width) by source. One dropout mask serves all."""
-    mask = None
-    for distances, tasks in _of_one_shape(probes, len(states[next(iter(probes)).source])):
+) -> Iterator[tuple[list[int], list[Task], Tensor]]:
+    """Each probe's own `forward` on `states`, (rows, width) by source.
+
+    One dropout mask serves all, and the probes of one source must have the same `scale`.
+    Yields groups of one kind: the distances, the tasks, and their vectors (sources, distances, rows, width).
+    """
+    mask, first = None, states[next(iter(probes)).source]
+    for distances, tasks in _of_one_shape(probes, most_at_once(first.device) // len(first)):
         modules, firsts = [probes[task] for task in tasks], tasks[:: len(distances)]
         x = torch.stack([states[task.source] for task in firsts])
         hidden = F.gelu(_hidden_layers(modules, x, torch.stack([probes[task].scale for task in firsts])))
@@ -51,7 +47,12 @@ def run_probes(
             hidden = hidden * mask
         weights, biases = _stacked([module.out for module in modules])
         vectors = torch.baddbmm(biases[:, None], hidden.mT, weights.mT)
-        yield Group(tasks[0].kind, distances, tasks, vectors.unflatten(0, (len(firsts), -1)))
+        yield distances, tasks, vectors.unflatten(0, (len(firsts), -1))
+
+
+def most_at_once(device: torch.device) -> int:
+    """Hidden units or logits in hand at a time. A CPU wants them in cache, and a GPU few launches."""
+    return 2**22 if device.type == "cpu" else 2**27
 
 
 def window_directions(targets: Tensor, windows: Sequence[int], embedding: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ def cosines(vectors: Tensor, directions: Tensor) -> Tensor:
     return (vectors * directions).sum(-1) / lengths.clamp(min=1e-8)
 
 
-def _of_one_shape(probes: Mapping[Task, FutureModule], rows: int) -> Iterator[tuple[list[int], list[Task]]]:
+def _of_one_shape(probes: Mapping[Task, FutureModule], units: int) -> Iterator[tuple[list[int], list[Task]]]:
     by_source: dict[Task, list[Task]] = {}
     for task in probes:
         by_source.setdefault(task._replace(distance=0), []).append(task)
@@ -75,7 +76,7 @@ def _of_one_shape(probes: Mapping[Task, FutureModule], rows: int) -> Iterator[tu
         shape = tasks[0].kind, *probes[tasks[0]].hidden.weight.shape, *(task.distance for task in tasks)
         by_shape.setdefault(shape, []).extend(tasks)
     for (_, hidden, _, *distances), tasks in by_shape.items():
-        size = len(distances) * max(1, MOST_UNITS // (len(distances) * hidden * rows))
+        size = len(distances) * max(1, units // (len(distances) * hidden))
         yield from ((distances, tasks[first : first + size]) for first in range(0, len(tasks), size))
 
 
@@ -85,7 +86,7 @@ def _hidden_layers(modules: list[FutureModule], x: Tensor, scales: Tensor) -> Te
     The tensor cores want a width that is a multiple of 8. The padding is ones, which carry the biases.
     """
     dtype, padding = autocast_dtype(x), aligned(x.shape[2] + 1) - x.shape[2]
-    x = F.pad(x.to(dtype) * scales[:, None].to(dtype), (0, padding), value=1.0)
+    x = F.pad((x * scales[:, None]).to(dtype), (0, padding), value=1.0)
     weights, biases = _stacked([module.hidden for module in modules])
     weights = torch.cat([weights.to(dtype), F.pad(biases[..., None].to(dtype), (0, padding - 1))], 2)
     return (weights.view(len(x), -1, x.shape[2]) @ x.mT).view(len(modules), -1, x.shape[1])

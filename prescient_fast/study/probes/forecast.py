@@ -7,41 +7,44 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.ops.precision import autocast_dtype
+from prescient_fast.study.probes.batched import ByTask, Task, most_at_once
 from prescient_fast.study.probes.subject import Subject
+from prescient_fast.study.settings import Settings
 
-MOST_LOGITS = 2**27  # in hand at a time
 BLOCK = 128  # words; one is drawn by choosing a block and then a place in it
 
 
 def sampled_forecast(
-    subject: Subject, states: Mapping[str, Tensor], targets: Tensor, furthest: int, samples: int
-) -> tuple[Tensor, Tensor]:
-    """Losses and first choices for +1 to +`furthest`, each (furthest, rows).
+    subject: Subject, states: Mapping[str, Tensor], targets: Tensor, rows: Tensor, settings: Settings
+) -> tuple[ByTask, ByTask]:
+    """The losses and first choices at `rows` of `states` and `targets`.
 
     The log of a mean over finitely many samples is too low on average, so the losses are a little too high.
     """
-    padding, name = -len(subject.output_weight) % BLOCK, str(subject.next_word)
+    distances, samples, name = settings.probes.distances, settings.evaluation.samples, str(subject.next_word)
+    padding, zeros = -len(subject.output_weight) % BLOCK, subject.reader.zero_state(1)
     weight = F.pad(subject.output_weight.to(autocast_dtype(subject.output_weight)), (0, 0, 0, padding))
-    bias, zeros = F.pad(subject.output_bias, (0, padding), value=-torch.inf), subject.reader.zero_state(1)
+    bias = F.pad(subject.output_bias, (0, padding), value=-torch.inf)
 
     def chances(features: Tensor) -> Tensor:
-        return F.linear(features.to(weight.dtype), weight, bias).softmax(1, dtype=torch.float32)
+        return F.linear(features, weight, bias).softmax(1, dtype=torch.float32)
 
-    losses, choices = bias.new_empty(furthest, len(targets)), targets.new_empty(furthest, len(targets))
-    size = max(1, MOST_LOGITS // (samples * len(weight)))
-    for rows in (slice(first, first + size) for first in range(0, len(targets), size)):
-        state = {
-            key: states[key][rows].to(zero.dtype).repeat_interleave(samples, 0) for key, zero in zeros.items()
-        }
-        each = chances(states[name][rows])
-        for n in range(furthest):
-            found, state = subject.reader.read(_draw(each, 1 if n else samples)[None], state)
+    losses, choices = [], []  # for +1, +2 and so on of the first rows, then of the next
+    for part in rows.split(max(1, most_at_once(rows.device) // (samples * len(weight)))):
+        state = {key: states[key][part].to(x.dtype).repeat_interleave(samples, 0) for key, x in zeros.items()}
+        each = chances(states[name][part])
+        for n in range(1, max(distances) + 1):
+            found, state = subject.reader.read(_draw(each, samples if n == 1 else 1)[None], state)
             each = chances(found[name][0])
             mean = each.unflatten(0, (-1, samples)).mean(1)
-            chance = mean.gather(1, targets[rows, n + 1, None].clamp(min=0))[:, 0]
-            losses[n, rows] = -chance.clamp(min=torch.finfo(chance.dtype).tiny).log()
-            choices[n, rows] = mean.argmax(1)
-    return losses, choices
+            chance = mean.gather(1, targets[part, n, None].clamp(min=0))[:, 0]
+            losses.append(-chance.clamp(min=torch.finfo(chance.dtype).tiny).log())
+            choices.append(mean.argmax(1))
+
+    def by_task(parts: list[Tensor]) -> ByTask:
+        return {Task("sampled", "word", n): torch.cat(parts[n - 1 :: max(distances)]) for n in distances}
+
+    return by_task(losses), by_task(choices)
 
 
 def _draw(chances: Tensor, count: int) -> Tensor:

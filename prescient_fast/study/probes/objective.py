@@ -33,19 +33,17 @@ class ProbeObjective(Objective):
         found, state = self.sources.read(window[: -self.horizon].clamp(min=0), state)
         rows = {task.source: found[task.source].flatten(0, 1) for task in self.probes}
         targets, subject = window[1:].unfold(0, self.horizon, 1).flatten(0, 1), self.sources.subject
-        drawn = self.vocabulary.draw(at_random=self.training)  # every check sees the same words
         totals, parts = [], {}
-        for kind, distances, tasks, vectors in run_probes(self.probes, rows, self.dropout * self.training):
-            furthest = torch.stack([targets[:, task.horizon - 1] for task in tasks[: len(distances)]])
-            shares = (furthest >= 0) / (furthest >= 0).sum(1, keepdim=True).clamp(min=1)
-            if kind == "word":
+        for distances, tasks, vectors in run_probes(self.probes, rows, self.dropout * self.training):
+            last = torch.stack([targets[:, task.horizon - 1] for task in tasks[: len(distances)]])
+            if tasks[0].kind == "word":  # every check is against the same sample of words
                 biases = torch.stack([self.probes[task].get_parameter("bias") for task in tasks])
                 total, losses = self.vocabulary.loss(
-                    vectors, subject.output_weight, biases, furthest.clamp(min=0), shares, drawn
+                    vectors, subject.output_weight, biases, last, self.training
                 )
             else:
-                directions = window_directions(targets, distances, subject.embedding)
-                losses = ((1 - cosines(vectors, directions)) * shares).sum(2)
+                misses = 1 - cosines(vectors, window_directions(targets, distances, subject.embedding))
+                losses = (misses * (last >= 0)).sum(2) / (last >= 0).sum(1).clamp(min=1)
                 total = losses.sum()
             totals.append(total)
             parts.update(zip(tasks, losses.detach().flatten(), strict=True))

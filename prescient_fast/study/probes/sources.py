@@ -19,7 +19,7 @@ ARORA_A = 1e-3  # in the weighted embedding, a word counts a / (a + its probabil
 def source_names(subject: Subject, controls: bool) -> list[str]:
     names = [*subject.layers, WEIGHTED]
     if controls:
-        suffixes = (UNTRAINED, PROJECTED) if subject.untrained else (PROJECTED,)
+        suffixes = [UNTRAINED] * bool(subject.untrained) + [PROJECTED] * subject.projected
         names += [*subject.cells, "embedding", *(h + suffix for suffix in suffixes for h in subject.layers)]
     return names
 

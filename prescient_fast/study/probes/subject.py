@@ -26,11 +26,12 @@ class Subject:
     embedding: Tensor  # (vocabulary, width)
     output_weight: Tensor  # likewise
     output_bias: Tensor
-    words: Sequence[str] | None  # by id, for the word classes
+    words: Sequence[str]  # by id; without them there are no word classes
     # The state that gives the next word. To go on from a position, `reader` names all that it carries too.
     next_word: str | None = None
     cells: Sequence[str] = ()  # more states, probed as controls
     untrained: Reader | None = None  # the same layers with their initial weights, as h1-untrained and so on
+    projected: bool = True  # whether to probe the layers cut to one width too
     replayable: bool = True  # whether a CUDA graph may capture the readers
 
 

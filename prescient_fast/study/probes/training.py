@@ -20,7 +20,7 @@ from prescient_fast.study.probes.sources import ARORA_A, BASELINES, WEIGHTED, So
 from prescient_fast.study.probes.subject import Subject
 from prescient_fast.study.results import Curve
 from prescient_fast.study.settings import Settings
-from prescient_fast.training.batches import Batches
+from prescient_fast.training.batches import Batches, steps_for
 from prescient_fast.training.checkpoint import Checkpoint, Saved
 from prescient_fast.training.loop import held_out_columns, train
 from prescient_fast.training.optimizer import Group, Optimizer
@@ -28,6 +28,7 @@ from prescient_fast.training.seeds import reseed, seed_for
 
 STOPPING_SHARE = 3  # a third of the future text is kept from the probes, to stop them early,
 STOPPING_TOKENS = 2**15  # or this much if that is less
+MOST_EPOCHS = 20  # so that even on a short text the first check comes before they overfit
 SAMPLE_TOKENS = 2**14  # for the calibration
 
 
@@ -48,10 +49,12 @@ def train_probes(
     """They train on the training text and the future text, in proportion."""
     options, recipe, device = settings.probes, settings.recipe, subject.embedding.device
     future, stopping = np.split(corpus.future, [-min(len(corpus.future) // STOPPING_SHARE, STOPPING_TOKENS)])
-    share, seed = len(corpus.train) / (len(future) + len(corpus.train)), seed_for(settings.seed, "batches")
-    batches = Batches.mixed(
-        future, corpus.train, share, recipe.batch_size, recipe.sequence_length, options.steps, seed
+    tokens, shape = len(future) + len(corpus.train), (recipe.batch_size, recipe.sequence_length)
+    steps, seed = (
+        min(options.steps, steps_for(MOST_EPOCHS, tokens, *shape)),
+        seed_for(settings.seed, "batches"),
     )
+    batches = Batches.mixed(future, corpus.train, len(corpus.train) / tokens, *shape, steps, seed)
     stopping = stopping[: settings.evaluation.check_tokens]
     held_out = held_out_columns(stopping, corpus.vocabulary.eos, recipe.batch_size, device)
     counts = corpus.counts + np.bincount(future, minlength=len(corpus.counts))

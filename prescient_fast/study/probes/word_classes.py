@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.corpus.tokenizer import EOS, UNK
-from prescient_fast.study.probes.batched import Task
+from prescient_fast.study.probes.batched import ByTask, Task
 from prescient_fast.study.results import WordClassRow
 
 CLASSES = ("function word", "name", "number", "unit", "month", "punctuation", "other word", "unknown word")
@@ -54,34 +54,34 @@ class ClassAccuracy:
     """How often first choices at +n are right, by the class and the context of the word."""
 
     def __init__(self, text: np.ndarray, words: Sequence[str], device: torch.device) -> None:
-        classes = classify(words)
-        groups = {"all": np.ones(len(text), bool)} | {
-            name: classes[text] == at for at, name in enumerate(CLASSES)
-        }
-        groups |= context_masks(text, words)
-        self.names, self.counts = list(groups), dict[Task, Tensor]()
-        arrays = np.array(text), classes, np.stack(list(groups.values()), 1)
-        self.text, self.classes, self.groups = (torch.from_numpy(array).to(device) for array in arrays)
+        self.counts: dict[Task, Tensor] = {}
+        self.names = ["all", *CLASSES, *CONTEXTS] if words else []
+        if words:
+            classes = classify(words)
+            masks = [text >= 0, *(classes[text] == at for at in range(len(CLASSES)))]
+            groups = np.stack([*masks, *context_masks(text, words).values()], 1)
+            self.text, self.classes, self.groups = (
+                torch.tensor(x).to(device) for x in (text, classes, groups)
+            )
 
-    def add(self, tasks: list[Task], positions: Tensor, choices: Tensor) -> None:
-        """`choices` is (tasks, positions)."""
-        for n in {task.distance for task in tasks}:
-            own = [index for index, task in enumerate(tasks) if task.distance == n]
-            ahead = positions.to(choices.device) + n
-            at, chosen = ahead.clamp(max=len(self.text) - 1), choices[own]
+    def add(self, positions: Tensor, choices: ByTask) -> None:
+        for n in dict.fromkeys(task.distance for task in choices if self.names):
+            tasks, ahead = (
+                [task for task in choices if task.distance == n],
+                positions.to(self.text.device) + n,
+            )
+            at, chosen = ahead.clamp(max=len(self.text) - 1), torch.stack([choices[task] for task in tasks])
             truth, groups = self.text[at], self.groups[at] & (ahead == at)[:, None]
             marks = torch.ones_like(chosen), chosen == truth, self.classes[chosen] == self.classes[truth]
-            for index, counts in zip(own, torch.stack(marks, 1).double() @ groups.double(), strict=True):
-                self.counts[tasks[index]] = counts + self.counts.get(tasks[index], 0)
+            for task, counts in zip(tasks, torch.stack(marks, 1).double() @ groups.double(), strict=True):
+                self.counts[task] = counts + self.counts.get(task, 0)
 
-    def rows(self, task: Task) -> list[WordClassRow]:
+    def rows(self, repeat: int) -> list[WordClassRow]:
         return [
-            WordClassRow(
-                source=task.source, n=task.distance, group=name, count=count, correct=right, same_class=same
-            )
-            for name, (count, right, same) in zip(
-                self.names, self.counts[task].T.long().tolist(), strict=True
-            )
+            WordClassRow(source=source, n=n, group=group, count=count, correct=correct, same_class=same_class)
+            for (source, _, n, own_repeat), counts in self.counts.items()
+            if own_repeat == repeat
+            for group, (count, correct, same_class) in zip(self.names, counts.T.long().tolist(), strict=True)
         ]
 
 
