@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from prescient_fast.nn.losses import FutureWords as FutureWords
     from prescient_fast.nn.losses import prescient_loss as prescient_loss
     from prescient_fast.nn.lstm import LSTM as LSTM
+    from prescient_fast.study.probes.api import probe as probe
 
 # Each name loads its module on first use, so that `prescient --help` need not wait for torch.
 _HOMES = {
@@ -42,6 +43,7 @@ _HOMES = {
     "Intervention": "analysis.interventions",
     "extract": "analysis.extraction",
     "predict": "analysis.prediction",
+    "probe": "study.probes.api",
     "generate": "analysis.generation",
 }
 __all__ = list(_HOMES)

@@ -12,6 +12,7 @@ from prescient_fast.commands.generate import generate
 from prescient_fast.commands.import_ import import_
 from prescient_fast.commands.pairs import pairs
 from prescient_fast.commands.predict import predict
+from prescient_fast.commands.probe import probe
 from prescient_fast.commands.report import report
 from prescient_fast.commands.score import score
 from prescient_fast.commands.train import train
@@ -19,7 +20,7 @@ from prescient_fast.corpus.display import printable
 from prescient_fast.errors import UserError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (train, report, score, pairs, extract, predict, generate, import_, doctor):
+for command in (train, probe, report, score, pairs, extract, predict, generate, import_, doctor):
     app.command(command.__name__.removesuffix("_"))(command)
 
 
