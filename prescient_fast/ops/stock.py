@@ -41,7 +41,10 @@ def takes_packed(x: Tensor, batch_sizes: Tensor, hidden: int, projected: bool, g
     onednn: Any = torch.backends.mkldnn
     if x.dtype != torch.float32 or projected or not (onednn.enabled and onednn.is_available()):
         return gradients and steps >= max(128, hidden // 2)
-    return steps >= hidden // 8 if gradients else steps >= 128 and int(batch_sizes[0]) * hidden <= 256
+    batch = int(batch_sizes[0])
+    if len(x) == steps * batch and torch.__version__ >= "2.13":  # it runs equal lengths as a dense batch
+        return False
+    return steps >= hidden // 8 if gradients else steps >= 128 and batch * hidden <= 256
 
 
 def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.ops.stack import LayerWeights
-from prescient_fast.ops.stock_dense import Pass, prepared, run_dense
+from prescient_fast.ops.stock_dense import Pass, prepared, run_dense, summed_bias
 
 _IDLE_SHARE = 1 / 128  # of all rows, that each block may waste: a dozen blocks or so, however long the input
 _SATURATING = 2.0**14  # a gate's sum at which its sigmoid is exactly 1, and which fp16 holds
@@ -81,15 +81,12 @@ def run_blocks(
     keep_cells: bool,
 ) -> Pass:
     blocks = layouts[reverse]
-    # One more input, set only where a column idles, shuts the input gate and opens the forget gate: c stays.
-    extra = 8 - x.shape[1] % 8 if x.is_cuda else 1  # tensor cores need whole rows of 8
-    signs = weights.input.new_zeros(4, len(weights.input) // 4, extra)
-    signs[0, :, -1], signs[1, :, -1] = -1, 1
-    weights = prepared(weights._replace(input=torch.cat([weights.input, signs.flatten(0, 1)], 1)), x)
-    sizes = [steps * columns for steps, columns in blocks.shapes]
+    weights = prepared(_with_more_inputs(weights), x)
+    sizes, extra = [steps * columns for steps, columns in blocks.shapes], weights.input.shape[1] - x.shape[1]
     laid_out = x.new_zeros(sum(sizes), x.shape[1] + extra)
     laid_out[:, -1] = _SATURATING
-    laid_out.index_copy_(0, blocks.places, F.pad(x, (0, extra)))
+    constants = torch.eye(1, extra, dtype=x.dtype, device=x.device).expand(len(x), -1)
+    laid_out.index_copy_(0, blocks.places, torch.cat([x, constants], 1))
     h, c = (F.pad(part, (0, 0, 0, 1)).index_select(0, blocks.opening) for part in (h, c))
 
     outputs, cells, ended = [], [], []
@@ -105,6 +102,21 @@ def run_blocks(
 
     output, c = gathered(outputs), torch.cat([c, *ended[:0:-1]]).index_select(0, blocks.closing)
     return Pass(output, gathered(cells) if keep_cells else None, output.index_select(0, blocks.last), c)
+
+
+def _with_more_inputs(weights: LayerWeights) -> LayerWeights:
+    """The first new input is 1 and carries the bias, whose gradient oneDNN would add up in one long sum.
+
+    The last is set where a column idles. It shuts the input gate and opens the forget gate, so that c stays.
+    """
+    gates, inputs = weights.input.shape
+    zeros = -(inputs + 2) % 8 if weights.input.is_cuda else 0  # the tensor cores read rows of 8
+    idling = weights.input.new_zeros(4, gates // 4, zeros + 1)
+    idling[0, :, -1], idling[1, :, -1] = -1, 1
+    bias = summed_bias(weights, weights.input.dtype)
+    bias = weights.input.new_zeros(gates) if bias is None else bias
+    matrix = torch.cat([weights.input, bias[:, None], idling.flatten(0, 1)], 1)
+    return LayerWeights(matrix, weights.recurrent, projection=weights.projection)
 
 
 def _rows_per_call(weights: LayerWeights) -> int:

@@ -17,7 +17,7 @@ from prescient_fast.ops import reference, stock, stock_blocks, stock_walk
 from prescient_fast.ops.stack import LayerWeights, Sequences, Stack
 from prescient_fast.ops.stock import stock_stack, takes_packed
 from prescient_fast.ops.stock_dense import in_one_buffer
-from tests.accuracy import assert_accurate, uneven
+from tests.accuracy import assert_accurate, assert_lstm_accurate, uneven
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -148,6 +148,11 @@ def test_the_accuracy_rule_against_a_loop_of_one_step_calls(device, dtype, packe
             for n, (a, b, exact) in enumerate(runs)
         }
     )
+
+
+def test_the_bias_gradient_of_a_large_packed_batch_is_as_accurate_as_torchs():
+    assert takes_packed(*case(64, 512, packed=True)[0][:2], 16, False, True)
+    assert_lstm_accurate(64, 512, 16, 16, lengths=uneven(64, 512))
 
 
 @ways
