@@ -22,7 +22,7 @@ def _gate_sums(
     if rows.shape[0] == 1:
         sums = vector_product(rows, live, weights + gate * WIDTH, real, WIDTH, DEPTH)
     else:
-        sums = tile_product(rows, live, weights + gate * WIDTH, real, WIDTH, 1, 1, DEPTH, DTYPE, TF32)
+        sums = tile_product(rows, live, weights + gate * WIDTH, real, 1, WIDTH, DEPTH, DTYPE, TF32)
     return sums
 
 

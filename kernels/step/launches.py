@@ -8,7 +8,8 @@ from torch import Tensor
 
 from prescient_fast.gpu import Gpu
 from prescient_fast.kernels.launch import Launcher
-from prescient_fast.kernels.step.backward import step_gates_kernel, step_products_kernel
+from prescient_fast.kernels.step.backward_gates import step_gates_kernel
+from prescient_fast.kernels.step.backward_products import step_products_kernel
 from prescient_fast.kernels.step.forward import step_forward_kernel
 from prescient_fast.kernels.step.tiles import backward_tiles, forward_tile, tiles
 
@@ -30,7 +31,8 @@ class StepKernels:
             (tiles(batch * hidden, _CELLS),),
         )
         operand, weight = backward_tiles(batch, dtype.itemsize)
-        self._products = Launcher(step_products_kernel, inputs, hidden, tf32, operand, weight)
+        constant_tiles = [tuple(map(tl.constexpr, tile)) for tile in (operand, weight)]  # for Triton 3.6
+        self._products = Launcher(step_products_kernel, inputs, hidden, tf32, *constant_tiles)
         self._programs = [
             *(tiles(batch, operand[0]) * tiles(width, operand[1]) for width in (inputs, hidden)),
             *(tiles(4 * hidden, weight[0]) * tiles(width, weight[1]) for width in (inputs, hidden, 1)),

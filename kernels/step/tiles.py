@@ -24,6 +24,7 @@ _TILES = [
     Tile(16, 4, 128, 2),
 ]
 _DEEPEST = 256  # bytes. Deeper fp32 operands fill the registers, and lose accuracy in the tensor cores' sums
+_MULTIPLY_ADDS = 2**23  # that a multiprocessor does in about the time of torch's launches
 _VECTOR_VALUES = 512  # of each gate's weights, that a program has in flight
 
 
@@ -49,12 +50,14 @@ def backward_tiles(batch: int, itemsize: int) -> tuple[tuple[int, int, int], tup
     return ((16, 32, _DEEPEST // itemsize), (32, 128, 16)) if batch <= 16 else ((32, 32, 64), (32, 64, 32))
 
 
-def size_obstacle(batch: int, inputs: int, hidden: int, split: bool, gpu: Gpu) -> str | None:
-    """The kernel saves launches. Once the products take longer than those, cuBLAS's are the faster ones.
+def size_obstacle(batch: int, inputs: int, hidden: int, split: bool, gradients: bool, gpu: Gpu) -> str | None:
+    """The kernels save launches. Once the products take longer than those, cuBLAS's are the faster ones.
 
     `split` is fp32 without TF32, which takes three products.
     """
     multiply_adds = max(batch, 16) * 4 * hidden * (inputs + hidden) * (3 if split else 1)
-    if batch > 4096 or (batch > 1 and multiply_adds > 2**23 * gpu.multiprocessors):
+    large = multiply_adds > _MULTIPLY_ADDS * gpu.multiprocessors
+    # Forward, one sequence costs only the reading of the weights. Backward, one program sums a whole batch.
+    if (large and (batch > 1 or gradients)) or (gradients and batch > 1024):
         return "a step this large spends its time on products, not on launches"
     return None

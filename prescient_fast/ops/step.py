@@ -52,7 +52,7 @@ def _assess(
         variant = (*sizes, tile, call.gradients and backward_tiles(call.batch, itemsize))
         checks.append((variant, partial(compared_with_torch, (call.batch, *sizes, gpu), call.gradients)))
     split = call.dtype == torch.float32 and not call.tf32
-    return None, size_obstacle(call.batch, max(widths), call.hidden, split, gpu), checks
+    return None, size_obstacle(call.batch, max(widths), call.hidden, split, call.gradients, gpu), checks
 
 
 def _unfit(call: Call) -> str | None:

@@ -1,58 +1,19 @@
-"""A step backward in two launches: the gates' gradients, then all four products and the bias's sum."""
+"""The second launch of a step backward: all four products, and the sum for the biases.
+
+Loops over the batch are `while` loops, since Triton 3.6's interpreter cannot take the range of a tensor.
+"""
 
 import triton
 import triton.language as tl
 
-from prescient_fast.kernels.gates import cell_backward, load_gates, store_gates
-from prescient_fast.kernels.step.product import tile_product
+from prescient_fast.kernels.step.product import add_turn, tile_product
 
 
 @triton.jit
-def _plus(total: tl.tensor, given: tl.tensor, offset: tl.tensor, live: tl.tensor) -> tl.tensor:
-    if given is not None:
-        total += tl.load(given + offset, live, 0.0).to(tl.float32)
-    return total
-
-
-@triton.jit(do_not_specialize=["batch", "dh_row", "dh_unit", "dc_row", "dc_unit", "dy_row", "dy_unit"])
-def step_gates_kernel(
-    gates: tl.tensor,  # (batch, 4 * H)
-    c: tl.tensor,  # (batch, H), before the step, or None for zeros
-    dh_next: tl.tensor,  # (batch, H), each with the strides below, or None for zeros
-    dc_next: tl.tensor,
-    dy: tl.tensor,
-    d_gates: tl.tensor,
-    dc: tl.tensor,  # or None
-    batch: tl.tensor,
-    dh_row: tl.tensor,
-    dh_unit: tl.tensor,
-    dc_row: tl.tensor,
-    dc_unit: tl.tensor,
-    dy_row: tl.tensor,
-    dy_unit: tl.tensor,
-    H: tl.constexpr,
-    CELLS: tl.constexpr,
-) -> None:
-    cell = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS)
-    sequence, unit = cell // H, cell % H
-    live, place, zeros = sequence < batch, sequence * (4 * H) + unit, tl.zeros((CELLS,), tl.float32)
-    from_output = _plus(zeros, dy, sequence * dy_row + unit * dy_unit, live)
-    from_h = _plus(from_output, dh_next, sequence * dh_row + unit * dh_unit, live)
-    from_c = _plus(zeros, dc_next, sequence * dc_row + unit * dc_unit, live)
-    saved, c_before = load_gates(gates + place, live, H), _plus(zeros, c, cell, live)
-    # Computed again, so that the caller may change the c that it was given.
-    c_after = (1 - saved[1].to(tl.float32)) * c_before + saved[0].to(tl.float32) * saved[2].to(tl.float32)
-    gradients, dc_before = cell_backward(saved, c_before, c_after, from_h, from_c, False)
-    store_gates(d_gates + place, gradients, live, H)
-    if dc is not None:
-        tl.store(dc + cell, dc_before, live)
-
-
-@triton.jit
-def _place(program: tl.tensor, width: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
+def _place(program: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
     """The rows and columns of a program's tile."""
-    across: tl.constexpr = (width + COLUMNS - 1) // COLUMNS
-    return program // across * ROWS + tl.arange(0, ROWS), program % across * COLUMNS + tl.arange(0, COLUMNS)
+    ACROSS: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+    return program // ACROSS * ROWS + tl.arange(0, ROWS), program % ACROSS * COLUMNS + tl.arange(0, COLUMNS)
 
 
 @triton.jit
@@ -68,10 +29,10 @@ def _operand_gradient(
     TILE: tl.constexpr,
 ) -> None:
     """`out = d_gates @ weights`."""
+    DTYPE: tl.constexpr = d_gates.dtype.element_ty
     row, column = _place(program, WIDTH, TILE[0], TILE[1])
     live, real = row < batch, column < WIDTH
-    DTYPE: tl.constexpr = d_gates.dtype.element_ty
-    tile = tile_product(d_gates + row * G, live, weights + column, real, G, 1, WIDTH, TILE[2], DTYPE, TF32)
+    tile = tile_product(d_gates + row * G, live, weights + column, real, WIDTH, G, TILE[2], DTYPE, TF32)
     tl.store(out + row[:, None] * WIDTH + column[None, :], tile, live[:, None] & real[None, :])
 
 
@@ -89,28 +50,32 @@ def _weight_gradient(
     TILE: tl.constexpr,
 ) -> None:
     """`out = d_gates.T @ given`."""
+    DTYPE: tl.constexpr = d_gates.dtype.element_ty
     row, column = _place(program, WIDTH, TILE[0], TILE[1])
     live, real = row < G, column < WIDTH
-    DTYPE: tl.constexpr = d_gates.dtype.element_ty
-    tile = tl.zeros((TILE[0], TILE[1]), tl.float32)
+    tile, start = tl.zeros((row.shape[0], column.shape[0]), tl.float32), 0
     if given is not None:
-        tile = tile_product(d_gates + row, live, given + column, real, batch, G, stride, TILE[2], DTYPE, TF32)
+        while start < batch:
+            k = start + tl.arange(0, TILE[2])
+            tile = add_turn(tile, d_gates + row, live, G, given + column, real, stride, k, batch, DTYPE, TF32)
+            start += TILE[2]
     tl.store(out + row[:, None] * WIDTH + column[None, :], tile, live[:, None] & real[None, :])
 
 
 @triton.jit
 def _bias_gradients(
-    program: tl.tensor,
+    gate: tl.tensor,
     d_gates: tl.tensor,
     outs: tl.tuple,
     batch: tl.tensor,
     G: tl.constexpr,
-    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
 ) -> None:
-    gate, total = program * TILE[0] + tl.arange(0, TILE[0]), tl.zeros((TILE[2], TILE[0]), tl.float32)
-    for start in range(0, batch, TILE[2]):
-        row = start + tl.arange(0, TILE[2])[:, None]
+    total, start = tl.zeros((DEPTH, gate.shape[0]), tl.float32), 0
+    while start < batch:
+        row = start + tl.arange(0, DEPTH)[:, None]
         total += tl.load(d_gates + row * G + gate[None, :], (row < batch) & (gate < G)[None, :], 0.0)
+        start += DEPTH
     for k in tl.static_range(2):
         tl.store(outs[k] + gate, tl.sum(total, 0), gate < G)
 
@@ -162,4 +127,5 @@ def step_products_kernel(
                 program - dw_recurrent_from, d_gates, h, H, dw_recurrent, batch, G, H, TF32, WEIGHT_TILE
             )
     elif db_input is not None:
-        _bias_gradients(program - db_from, d_gates, (db_input, db_recurrent), batch, G, WEIGHT_TILE)
+        gate = (program - db_from) * WEIGHT_TILE[0] + tl.arange(0, WEIGHT_TILE[0])
+        _bias_gradients(gate, d_gates, (db_input, db_recurrent), batch, G, WEIGHT_TILE[2])
