@@ -1,16 +1,19 @@
 """The step's kernels, made ready once for a shape."""
 
+import copy
 from itertools import accumulate
 
 import torch
 import triton.language as tl
 from torch import Tensor
+from triton.runtime import JITFunction
 
 from prescient_fast.gpu import Gpu
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.kernels.step.backward_gates import step_gates_kernel
 from prescient_fast.kernels.step.backward_products import step_products_kernel
 from prescient_fast.kernels.step.forward import step_forward_kernel
+from prescient_fast.kernels.step.steady import SteadyLauncher
 from prescient_fast.kernels.step.tiles import backward_tiles, forward_tile, tiles
 
 _DTYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
@@ -37,6 +40,14 @@ class StepKernels:
             *(tiles(batch, operand[0]) * tiles(width, operand[1]) for width in (inputs, hidden)),
             *(tiles(4 * hidden, weight[0]) * tiles(width, weight[1]) for width in (inputs, hidden, 1)),
         ]
+
+    def steady(self) -> "StepKernels":
+        """A copy for one caller, whose tensors always have the same dtypes and device."""
+        own = copy.copy(self)
+        if isinstance(step_forward_kernel, JITFunction):  # or it is interpreted
+            for name, pointers in [("forward", 13), ("gates", 7), ("_products", 11)]:
+                setattr(own, name, SteadyLauncher(getattr(self, name), pointers))
+        return own
 
     def products(
         self, given: tuple[Tensor | None, ...], gradients: list[Tensor | None], x_stride: int

@@ -59,7 +59,7 @@ class LSTMCell(nn.LSTMCell):
             return run(*tensors)
         # torch's own operation. Going round the Python of its `forward` wins back what ours has cost.
         if hx is None:
-            hx = (input.new_zeros((*input.shape[:-1], self.hidden_size)),) * 2
+            hx = (input.new_zeros((input.size(0), self.hidden_size) if axes == 2 else self.hidden_size),) * 2
         if axes == 2:
             return torch.lstm_cell(input, hx, *weights)
         h, c = torch.lstm_cell(input.unsqueeze(0), (hx[0].unsqueeze(0), hx[1].unsqueeze(0)), *weights)
@@ -73,7 +73,8 @@ class LSTMCell(nn.LSTMCell):
     def _route(self, backend: str, input: Tensor, hx: Any, tensors: tuple[Any, ...]) -> Any:
         key = (
             backend, gpu.pretence, self.input_size, self.hidden_size, type(hx), torch.is_grad_enabled(),
-            autocast_dtype(input), tf32_in_linear(input), transform_obstacle(),
+            torch._C._is_any_autocast_enabled() and autocast_dtype(input), tf32_in_linear(input),
+            transform_obstacle(),
             *[None if tensor is None else _TRAITS(tensor) for tensor in tensors],
         )  # fmt: skip
         if (run := _routes.get(key, _NEW)) is _NEW:
@@ -93,7 +94,7 @@ class LSTMCell(nn.LSTMCell):
                 use_kernel(call)
             return None
         kernels = step_kernels(*call[1:4], call.dtype, call.tf32, gpu.describe(input.device))
-        layer = StepLayer(kernels, (*input.shape[:-1], call.hidden), call.dtype, with_output=False)
+        layer = StepLayer(kernels.steady(), (*input.shape[:-1], call.hidden), call.dtype, with_output=False)
         return layer.differentiable if call.gradients else layer.forward
 
     def _plan(self, input: Any, hx: Any, weights: Sequence[Any]) -> Call | str:

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.gpu import Gpu, describe
-from prescient_fast.kernels.step.tiles import backward_tiles, forward_tile, size_obstacle
 from prescient_fast.ops.autograd import needs_gradient
 from prescient_fast.ops.backend import unless_forced
 from prescient_fast.ops.first_use import Check, first_use_obstacle
@@ -31,6 +30,8 @@ def step_obstacle(call: Call, device: torch.device) -> str | None:
 
 def step_reason(call: Call, device: torch.device) -> str:
     """How a call without an obstacle runs, for `explain`."""
+    from prescient_fast.kernels.step.tiles import forward_tile
+
     gpu: Any = describe(device)
     tile = forward_tile(call.batch, call.inputs, call.hidden, call.dtype.itemsize, gpu)
     precision = "TF32" if call.tf32 and tile.rows > 1 else call.dtype
@@ -42,6 +43,8 @@ def _assess(
     call: Call, device: torch.device, gpu: Gpu
 ) -> tuple[str | None, str | None, list[tuple[Any, Check]]]:
     """Why the kernels cannot run the call, why they would lose, and the checks that they must pass first."""
+    from prescient_fast.kernels.step.tiles import backward_tiles, forward_tile, size_obstacle
+
     if unfit := _unfit(call):
         return unfit, None, []
     widths = {call.inputs, call.hidden} if call.layers > 1 else {call.inputs}
