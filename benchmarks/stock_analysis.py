@@ -12,12 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmarks.harness import DEVICE, ON_GPU
 from prescient_fast.ops.precision import aligned, fit
 from prescient_fast.ops.replay import replayable
 
+ON_GPU = torch.cuda.is_available()  # not from the harness, whose imports would slow the script
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 SLOTS = 32768 if ON_GPU else 4096  # steps × lines in a batch
-HEAD_ROWS = 8192 if ON_GPU else 256
+FEWEST_LINES = 64  # so that long texts are read side by side too
+HEAD_ROWS = 8192 if ON_GPU else 160  # the fastest of 32 to 1,024
 
 
 class StockModel:
@@ -104,7 +106,7 @@ class StockModel:
         starts, order = lengths.cumsum() - lengths, np.argsort(-lengths, kind="stable")
         while len(order):
             longest = lengths[order[0]]
-            chosen, order = np.split(order, [max(SLOTS // longest, 1)])
+            chosen, order = np.split(order, [max(SLOTS // longest, FEWEST_LINES)])
             steps = np.arange(longest)[:, None]
             rows, real = starts[chosen] + steps, steps < lengths[chosen]
             tokens = np.vstack([np.full(len(chosen), self.vocabulary.eos), ids.take(rows, mode="clip")])

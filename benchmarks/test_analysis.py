@@ -1,18 +1,21 @@
-"""score, extract and generate beside stock PyTorch at the same precision, from text to results on the host.
+"""score, pairs, extract and generate beside stock PyTorch at the same precision, from text to the host.
 
 The weights are random, and the words are drawn by Zipf's law. fp32 is strict: no TF32 on either side.
 """
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from benchmarks import stock_analysis_script
 from benchmarks.harness import BEST, DEVICE, ON_GPU, Contender, worst_error
 from benchmarks.stock_analysis import StockModel
-from prescient_fast import extract, generate, score
+from prescient_fast import extract, generate, pairs, score
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.model.config import ModelConfig
 from prescient_fast.model.language_model import LanguageModel
@@ -20,10 +23,12 @@ from prescient_fast.model.storage import save
 from prescient_fast.ops.precision import strict_fp32
 
 CONFIG, WORDS = (ModelConfig(), 33278) if ON_GPU else (ModelConfig(64, (128, 128, 64)), 10000)
-SHORT_LINES, LONG_TEXT, EXTRACTED = (
-    (500_000, 50_000, 200_000) if ON_GPU else (20_000, 10_000, 20_000)
-)  # tokens
-COMMAND_SIZES = (100, 2_000_000 if ON_GPU else 50_000)
+SHORT_LINES, LONG_TEXT, EXTRACTED = (2_000_000, 50_000, 2_000_000) if ON_GPU else (10_000, 5_000, 20_000)
+COPIED = 200_000  # tokens, like those above
+# For tables. On a CPU the model is that of pytorch/examples, and the whole tables are marked slow.
+TABLE_CONFIG, TABLE_WORDS = ModelConfig() if ON_GPU else ModelConfig(200, (200, 200)), 50_000
+TABLE_ROWS = {"pairs": 10_000, "corpus": 100_000}
+SHARES = [1] if ON_GPU else [0.02, pytest.param(1, marks=pytest.mark.slow)]
 SLOW = {"calls": 1, "rounds": 3}
 
 
@@ -36,11 +41,20 @@ def contenders(compiled=False):
     return pytest.mark.parametrize("contender", every, ids=str)
 
 
+def random_model(config, words):
+    torch.manual_seed(0)
+    vocabulary = Vocabulary(["<eos>", "<unk>", *(f"w{index}" for index in range(words - 2))])
+    return LanguageModel(config, vocabulary).to(DEVICE).eval()
+
+
 @pytest.fixture(scope="module")
 def model():
-    torch.manual_seed(0)
-    vocabulary = Vocabulary(["<eos>", "<unk>", *(f"w{index}" for index in range(WORDS - 2))])
-    return LanguageModel(CONFIG, vocabulary).to(DEVICE).eval()
+    return random_model(CONFIG, WORDS)
+
+
+@pytest.fixture(scope="module")
+def table_model():
+    return random_model(TABLE_CONFIG, TABLE_WORDS)
 
 
 @pytest.fixture(autouse=True)
@@ -49,12 +63,29 @@ def _without_tf32():
         yield
 
 
+def draw(random, lengths, words):
+    ranks = ((words - 2) ** random.random(sum(lengths))).astype(int)
+    return [[f"w{rank}" for rank in line] for line in np.split(ranks, np.cumsum(lengths)[:-1])]
+
+
 def text(tokens):
     """Lines of 5 to 33 words: with their `<eos>`, about `tokens` in all."""
     random = np.random.default_rng(0)
-    lengths = random.integers(5, 34, tokens // 20)
-    ranks = ((WORDS - 2) ** random.random(lengths.sum())).astype(int)
-    return [" ".join(f"w{rank}" for rank in line) for line in np.split(ranks, lengths.cumsum()[:-1])]
+    return list(map(" ".join, draw(random, random.integers(5, 34, tokens // 20), WORDS)))
+
+
+def table(job, rows):
+    """Pairs of 5 to 12 words that differ in any one of them, or 50 stories with a word on each row."""
+    random = np.random.default_rng(0)
+    if job == "corpus":
+        return pd.DataFrame(
+            {"story": np.arange(rows) * 50 // rows, "word": draw(random, [rows], TABLE_WORDS)[0]}
+        )
+    good = draw(random, random.integers(5, 13, rows), TABLE_WORDS)
+    bad = [list(line) for line in good]
+    for line in bad:
+        line[random.integers(len(line))] = f"w{random.integers(TABLE_WORDS - 2)}"
+    return pd.DataFrame({"sentence_good": map(" ".join, good), "sentence_bad": map(" ".join, bad)})
 
 
 def stock(model, contender):
@@ -97,14 +128,14 @@ def test_extraction(measure, model, contender):
 @pytest.mark.parametrize("ours", [True, False])
 def test_extraction_bandwidth(measure, model, ours):
     """The ratio is the share of the copy bandwidth that extraction reaches."""
-    lines = text(EXTRACTED)
+    lines = text(COPIED)
     states = torch.zeros(
         sum(len(line.split()) + 1 for line in lines), sum(CONFIG.hidden_sizes), device=DEVICE
     )
     pinned = torch.empty(states.shape, pin_memory=True)
     work = (lambda: extract(model, lines, half=True)) if ours else (lambda: pinned.copy_(states))
     contender = Contender("a pinned copy alone", ours, "bf16" if ours else "fp32")
-    measure(f"{EXTRACTED:,} tokens, all outputs", contender, work, **SLOW)
+    measure(f"{COPIED:,} tokens, all outputs", contender, work, **SLOW)
 
 
 @contenders()
@@ -121,16 +152,42 @@ def test_generation(measure, model, contender, samples, top_p):
     measure(f"{samples} × {options['length']} tokens, top-p {top_p}", contender, work, **SLOW)
 
 
-@pytest.mark.parametrize("tokens", COMMAND_SIZES)
-@pytest.mark.parametrize("command", ["score", "extract"])
-def test_commands(measure, model, tmp_path, command, tokens):
-    """Start-up and writing included. `extract` saves the last layer."""
-    save(model, tmp_path / "model")
-    (tmp_path / "text.txt").write_text("\n".join(text(tokens)))
-    arguments = [command, tmp_path / "model", tmp_path / "text.txt", "--out", tmp_path / "out"]
-    arguments += ["--layers", "3"] * (command == "extract")
+@contenders(compiled=True)
+@pytest.mark.parametrize("share", SHARES)
+@pytest.mark.parametrize("job", TABLE_ROWS)
+def test_tables(measure, table_model, contender, job, share):
+    """From a DataFrame to a DataFrame."""
+    half, rows = contender.precision != "fp32", int(TABLE_ROWS[job] * share)
+    script, checked = getattr(stock_analysis_script, job), "bad" if job == "pairs" else "surprisal"
 
-    def work():
-        subprocess.run([sys.executable, "-m", "prescient_fast", *arguments], check=True, capture_output=True)
+    def ours(frame):
+        if job == "pairs":
+            return pairs(table_model, frame, half=half).pairs
+        return score(table_model, frame, column="word", group_by="story", half=half)
 
-    measure(f"{command}, {tokens:,} tokens", Contender("nothing", True), work, calls=1, rounds=1)
+    run = ours if contender.ours else partial(script, stock(table_model, contender))
+    frame, few = table(job, rows), table(job, TABLE_ROWS[job] // 1000)
+    results = run(few), script(StockModel(table_model, torch.float64), few)
+    wrong = error(*([result[checked].to_numpy(copy=True)] for result in results))
+    measure(f"{job}, {rows:,} rows", contender, lambda: run(frame), wrong, calls=1, rounds=3 if ON_GPU else 1)
+
+
+def command_line(job, ours, folder):
+    model, frame, out = (folder / name for name in ("model", "table.csv", "out.tsv"))
+    if not ours:
+        return [sys.executable, "-m", "benchmarks.stock_analysis_script", job, model, frame, out]
+    command = ["pairs"] if job == "pairs" else ["score", "--column", "word", "--group-by", "story"]
+    return [sys.executable, "-m", "prescient_fast", *command, model, frame, "--out", out, "--overwrite"]
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [True, False] if ON_GPU else [pytest.param(ours, marks=pytest.mark.slow) for ours in (True, False)],
+)
+@pytest.mark.parametrize("job", TABLE_ROWS)
+def test_commands(measure, table_model, tmp_path, job, ours):
+    """From a file to a file, start-up included."""
+    save(table_model, tmp_path / "model")
+    table(job, TABLE_ROWS[job]).to_csv(tmp_path / "table.csv", index=False)
+    work = partial(subprocess.run, command_line(job, ours, tmp_path), check=True, capture_output=True)
+    measure(f"{job}, {TABLE_ROWS[job]:,} rows", Contender("a PyTorch script", ours), work, calls=1, rounds=1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -120,14 +120,23 @@ class Splitter:
         return self._tokens(list(chain.from_iterable(split)), list(map(len, split)))
 
     def _tokens(self, words: list[str], sentence_sizes: list[int]) -> Tokens:
-        """Each different word is split once."""
+        """Each different word is looked up once, and split if it must be."""
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
         kinds = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
-        split = [self._remembered(word) if len(word) < 32 else self._pieces(word) for word in numbers]
-        pieces, sizes = list(chain.from_iterable(split)), np.fromiter(map(len, split), np.int64)
-        ids = np.array(self.vocabulary.encode(piece.text for piece in pieces), np.int64)
-        typed = np.array([piece.typed for piece in pieces], object)
-        at = ranges((sizes.cumsum() - sizes)[kinds], sizes[kinds])
+        distinct = np.array(list(numbers), object)
+        known = np.fromiter(map(self.vocabulary.ids.get, numbers, repeat(-1)), np.int64, len(numbers))
+        if self.tokenizer.mode == "prose":  # it may split even a known word
+            known[[not (word.isascii() and word.isalnum()) for word in numbers]] = -1
+        others = np.flatnonzero(known < 0)
+        split = [
+            self._remembered(word) if len(word) < 32 else self._pieces(word) for word in distinct[others]
+        ]
+        pieces, starts, sizes = list(chain.from_iterable(split)), np.arange(len(known)), np.ones_like(known)
+        sizes[others] = list(map(len, split))
+        starts[others] = len(known) + sizes[others].cumsum() - sizes[others]
+        ids = np.append(known, np.array(self.vocabulary.encode(piece.text for piece in pieces), np.int64))
+        typed = np.append(distinct, np.array([piece.typed for piece in pieces], object))
+        at = ranges(starts[kinds], sizes[kinds])
         return Tokens(self.vocabulary, ids[at], typed[at], words, sizes[kinds], np.array(sentence_sizes))
 
     def _pieces(self, word: str) -> list[Token]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from prescient_fast.analysis import progress, reading, surprisal, tokens
 from prescient_fast.analysis.scoring import score
+from prescient_fast.corpus.tokenizer import Tokenizer
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.errors import UserError
 from prescient_fast.model.config import Dropouts
@@ -94,6 +95,15 @@ def test_prose_is_split_as_the_corpus_was_and_named_as_typed():
     assert scores["word"] == ["The", "zebra", "’s", "well", "-", "known", "cat", ".", "<eos>"]
     assert list(scores["word_id"]) == [1, 2, 2, 3, 3, 3, 4, 4, 5]
     assert list(scores["unknown"]) == [0, 1, 0, 0, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("mode", ["prose", "spaces", "tokenised"])
+def test_a_text_has_the_tokens_that_its_tokenizer_gives(mode):
+    model, line = tiny_model(), "The 's @-@ cat's, ZEBRA <unk> dog " + "ran," * 20
+    model.vocabulary = Vocabulary(WORDS, Tokenizer(mode, contractions="penn"))
+    texts, typed = zip(*model.vocabulary.tokenize(line + " <eos>"), strict=True)
+    scores = score(model, line)
+    assert (scores["word"], scores["token"]) == (list(typed), [t if t in WORDS else "<unk>" for t in texts])
 
 
 def test_words_can_be_kept_whole():
