@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prescient_fast.analysis.groups import first_rows, number_groups
 from prescient_fast.analysis.interventions import Interventions, Units, listed
 from prescient_fast.analysis.running import ModelOrFolder, open_model
 from prescient_fast.analysis.stimuli import (
     Names,
     Stimuli,
     find_columns,
-    number_groups,
     open_table,
     texts_of,
 )
@@ -106,9 +106,7 @@ def _accuracy(correct: np.ndarray, groups: np.ndarray | None, keys: Columns) -> 
     names = [OVERALL]
     if groups is not None:
         cells = [cells_of(column) for column in keys.values()]
-        names += [
-            ", ".join(str(column[row]) for column in cells) for row in np.unique(groups, return_index=True)[1]
-        ]
+        names += [", ".join(str(column[row]) for column in cells) for row in first_rows(groups)]
     return {
         "group": names,
         "accuracy": hits / total,

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from prescient_fast.analysis.fragments import refuse_fragments
+from prescient_fast.analysis.groups import first_rows, is_constant, number_groups, refuse_mixed_versions
 from prescient_fast.analysis.table_files import read_table, refuse_table
 from prescient_fast.analysis.tables import (
     Columns,
@@ -59,11 +59,11 @@ class Rows:
 
     def other_columns(self, sentence: np.ndarray, rows: np.ndarray | None = None) -> Columns:
         """All but the text, at `rows`. With no rows, those columns that never change within a sentence."""
-        first = np.unique(self.sentence, return_index=True)[1]
+        first = first_rows(self.sentence)
         others = {}
         for name, column in self.columns.items():
             if name != self.column:
-                if self.keys is None or (cells := cells_of(column)) == take(cells, first[self.sentence]):
+                if self.keys is None or is_constant(column, self.sentence):
                     others[name] = take(column, first[sentence])
                 elif rows is not None:
                     others[name] = take(column, rows)
@@ -107,6 +107,7 @@ def read_stimuli(
                 f"--group-by names the columns that a text's rows share, and {column!r} is the text"
             )
         rows = Rows(columns, column, texts, keys, number_groups(columns, keys, len(texts)))
+        refuse_mixed_versions(columns, column, keys, rows.sentence)
     return Stimuli(rows.sentences(), continuous, rows, whole=True)
 
 
@@ -129,17 +130,6 @@ def find_columns(columns: Columns, names: Names) -> list[str]:
     parts = [names] if isinstance(names, str) else names
     split = ([part] if part in columns or not isinstance(part, str) else part.split(",") for part in parts)
     return list(dict.fromkeys(find_column(columns, name) for part in split for name in part if name != ""))
-
-
-def number_groups(columns: Columns, keys: list[str], rows: int) -> np.ndarray:
-    """Each row's group, numbered in order of first appearance."""
-    cells = [cells_of(columns[key]) for key in keys]
-    for key, column in zip(keys, cells, strict=True):
-        if None in column:
-            raise UserError(f"row {column.index(None) + 1} of the table has no {key!r}: fill it on every row")
-    numbers: dict[tuple[Any, ...], int] = {}
-    groups = zip(*cells, strict=True) if keys else [()] * rows
-    return np.array([numbers.setdefault(group, len(numbers)) for group in groups])
 
 
 def _lines(text: Text, continuous: bool, encoding: str) -> Iterable[str]:

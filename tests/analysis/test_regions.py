@@ -135,6 +135,8 @@ def test_short_sentences_are_not_taken_for_fragments(texts):
         (REGIONS, {"column": "text", "group_by": "item,cond"}, "no column 'cond'"),
         (REGIONS, {"column": "text", "group_by": "text"}, "is the text"),
         (REGIONS.assign(item=[1, 1, None, 1, 1, 1]), GROUPED, "row 3 of the table has no 'item'"),
+        (REGIONS.assign(condition=list("ababAb")), GROUPED, "row 5 of the table has 'A' in 'condition'"),
+        (REGIONS, {"column": "text", "group_by": "item"}, "use --group-by item,condition"),
         (REGIONS, {**GROUPED, "plot": "plot.xlsx"}, r"\.png"),
     ],
 )

@@ -1,0 +1,57 @@
+"""Telling which rows of a table belong together, and noticing where its labels would cut them wrongly."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from prescient_fast.analysis.delimited import name_key
+from prescient_fast.analysis.tables import Columns, cells_of, take
+from prescient_fast.errors import UserError
+
+NAMES_A_VERSION = re.compile(r"(cond|condition|subj|subject|participant|worker)[ _.-]?(id|name)?").fullmatch
+
+
+def number_groups(columns: Columns, keys: list[str], rows: int) -> np.ndarray:
+    """Each row's group, numbered in order of first appearance."""
+    cells = [cells_of(columns[key]) for key in keys]
+    for key, labels in zip(keys, cells, strict=True):
+        _check_labels(key, labels)
+    numbers: dict[tuple[Any, ...], int] = {}
+    groups = zip(*cells, strict=True) if keys else [()] * rows
+    return np.array([numbers.setdefault(group, len(numbers)) for group in groups])
+
+
+def first_rows(groups: np.ndarray) -> np.ndarray:
+    return np.unique(groups, return_index=True)[1]
+
+
+def is_constant(column: Any, groups: np.ndarray) -> bool:
+    """Whether `column` never changes within a group."""
+    cells = cells_of(column)
+    return cells == take(cells, first_rows(groups)[groups])
+
+
+def refuse_mixed_versions(columns: Columns, text: str, keys: list[str], groups: np.ndarray) -> None:
+    """An item's conditions, or its copies for each reader, are texts of their own."""
+    for name, column in columns.items():
+        is_label = name != text and NAMES_A_VERSION(name_key(name)) and None not in cells_of(column)
+        if is_label and not is_constant(column, groups):
+            raise UserError(
+                f"rows that differ in {name!r} would be joined into one text: use --group-by "
+                f"{','.join(map(str, [*keys, name]))}, or rename that column if they do belong together"
+            )
+
+
+def _check_labels(key: str, labels: list[Any]) -> None:
+    spellings: dict[str, Any] = {}
+    for label in dict.fromkeys(labels):
+        if label is None:
+            raise UserError(f"row {labels.index(None) + 1} of the table has no {key!r}: fill it on every row")
+        first = spellings.setdefault(name_key(unicodedata.normalize("NFKC", str(label))).rstrip("."), label)
+        if first is not label:
+            raise UserError(
+                f"row {labels.index(label) + 1} of the table has {label!a} in {key!r}, and an earlier one "
+                f"{first!a}: spell them alike, or tell them apart more clearly"
+            )
