@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.nn.cross_entropy import can_fuse, linear_cross_entropy
-from prescient_fast.ops.head import IGNORE, MOST_EARLY_INPUTS, size_obstacle, weighted_loss
+from prescient_fast.ops.head import MOST_EARLY_INPUTS, head_losses
+from prescient_fast.ops.head_reference import IGNORE, Losses, Targets, reduce
+from prescient_fast.ops.head_route import size_obstacle
 from prescient_fast.ops.precision import at_least_fp32
-from prescient_fast.ops.reference import Targets
 
 
 class FutureWords(NamedTuple):
@@ -59,27 +60,30 @@ def joint_loss(
     """The weighted sum of the terms' mean losses, and those means, detached."""
     rows = sum(term.target.numel() for term in terms if isinstance(term, FutureWords))
     fusing = size_obstacle(rows, linear_weight) is None
-    totals, parts, room = [], {}, 0
-    passes: list[dict[int, tuple[FutureWords, float | Tensor]]] = []
+    totals, parts = [], {}
+    alike: dict[int, list[tuple[int, FutureWords]]] = {}  # by their number of rows
     for index, (term, weight) in enumerate(zip(terms, weights, strict=True)):
         if (
             fusing
             and isinstance(term, FutureWords)
             and can_fuse(term.input, linear_weight, term.bias, term.target)
         ):
-            if term.input.numel() > room:  # a larger pass would have to compute its logits twice
-                passes.append({})
-                room = MOST_EARLY_INPUTS
-            passes[-1][index] = (term, weight)
-            room -= term.input.numel()
+            alike.setdefault(term.target.numel(), []).append((index, term))
         else:
             mean = _mean_loss(term, linear_weight)
             totals.append(weight * mean)
             parts[index] = mean.detach()
-    for fused in passes:
-        total, means = _word_losses(list(fused.values()), linear_weight)
-        totals.append(total)
-        parts.update(zip(fused, means, strict=True))
+    for size, same in alike.items():
+        most = max(
+            1, MOST_EARLY_INPUTS // (size * linear_weight.shape[1])
+        )  # more would need the logits twice
+        for start in range(0, len(same), most):
+            indices, fused = zip(*same[start : start + most], strict=True)
+            losses = _word_losses(fused, [weights[index] for index in indices], linear_weight)
+            if len(fused) == len(terms):
+                return losses.total, losses.groups
+            totals.append(losses.total)
+            parts.update(zip(indices, losses.groups, strict=True))
     return sum(totals[1:], totals[0]), torch.stack([parts[index] for index in range(len(terms))])
 
 
@@ -112,21 +116,21 @@ def _masked_mean(losses: Tensor, kept: Tensor) -> Tensor:
 
 
 def _word_losses(
-    weighted: list[tuple[FutureWords, float | Tensor]], linear_weight: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    dtype = at_least_fp32(linear_weight.dtype)
-    inputs, words, kept, row_weights, biases = [], [], [], [], []
-    for term, weight in weighted:
-        inputs.append(term.input.reshape(-1, term.input.shape[-1]))
-        kept.append(term.target.flatten() != IGNORE)
-        words.append(torch.where(kept[-1], term.target.flatten(), 0))
-        row_weights.append(kept[-1].to(dtype) * weight / kept[-1].sum().clamp(min=1))
-        biases.append(linear_weight.new_zeros(len(linear_weight)) if term.bias is None else term.bias)
-    targets = Targets(_joined(words), [len(rows) for rows in words])
-    total, losses = weighted_loss(
-        _joined(inputs), linear_weight, torch.stack(biases), targets, _joined(row_weights)
-    )
-    return total, list(map(_masked_mean, losses.split(targets.group_sizes), kept))
+    terms: Sequence[FutureWords], weights: Sequence[float | Tensor], linear_weight: Tensor
+) -> Losses:
+    """One pass for terms with the same number of rows."""
+    x = _joined([term.input.reshape(-1, term.input.shape[-1]) for term in terms])
+    words, biases = _joined([term.target.flatten() for term in terms]), None
+    if any(term.bias is not None for term in terms):
+        own = [linear_weight.new_zeros(len(linear_weight)) if t.bias is None else t.bias for t in terms]
+        biases = _joined([bias[None] for bias in own])
+    numbers = [1.0 if isinstance(weight, Tensor) else float(weight) for weight in weights]
+    if not any(isinstance(weight, Tensor) for weight in weights):
+        return head_losses(x, linear_weight, biases, Targets(words, numbers, "mean or 0"))
+    ones = x.new_ones(len(x) // len(terms), dtype=at_least_fp32(x.dtype))
+    row_weights = torch.cat([ones * weight if isinstance(weight, Tensor) else ones for weight in weights])
+    losses = head_losses(x, linear_weight, biases, Targets(words, numbers, "mean or 0", IGNORE, row_weights))
+    return Losses(losses.total, reduce(losses.rows, Targets(words, numbers, "mean or 0")).groups, losses.rows)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -1,55 +1,80 @@
-"""Keeps the head's memory bounded: how many rows go at once, and how their products add up."""
+"""The head by torch's own operations, a chunk of rows at a time and in at least fp32."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
+import torch
 from torch import Tensor
 
-from prescient_fast.ops.precision import aligned, at_least_fp32, product
+from prescient_fast.gpu import on_gpu
+from prescient_fast.ops.head_pass import MB, SMALLEST_CHUNK, WORKSPACE, Gradients, Wanted, rows_in_a_chunk
+from prescient_fast.ops.head_reference import Losses, Targets, check_range, reduce, shares_of_total
+from prescient_fast.ops.precision import at_least_fp32
 
-_MB = 2**20
-_WORKSPACE = 480 * _MB  # for everything but the gradients themselves
-_SMALLEST_CHUNK = 96 * _MB  # whatever a huge output matrix leaves of the workspace
-_CPU_CHUNK = 8 * _MB  # stays in cache
-_SLAB = 32 * _MB  # of a product that is added to the weight's gradient
-
-
-class Chunk(NamedTuple):
-    span: slice
-    groups: list[tuple[int, slice]]  # each group in it, with its rows counted from the chunk's first
+_CPU_CHUNK = 8 * MB  # stays in cache
 
 
-def chunk_rows(weight: Tensor, held: int, stores: bool) -> int:
-    """The most rows at once, beside `held` bytes. `stores` says whether their softmax is kept."""
-    words, width = weight.shape
-    per_row = (words * weight.itemsize if stores else 0) + words // 8 + 16 * width  # statistics, operands
-    rows = max(_WORKSPACE - _SLAB - held, _SMALLEST_CHUNK) // per_row
-    return max(1, rows if weight.is_cuda else min(rows, max(256, _CPU_CHUNK // per_row)))
+def run_in_chunks(
+    x: Tensor, weight: Tensor, biases: Tensor | None, targets: Targets, wanted: Wanted
+) -> tuple[Losses, Gradients]:
+    """The gradients are the total's. The input's is in its wanted dtype, the others in at least fp32."""
+    (vocabulary, width), dtype = weight.shape, at_least_fp32(x.dtype)
+    check_range(targets, vocabulary)
+    groups, kept = len(targets.group_weights), targets.words != targets.ignore_index
+    words, wide, size = targets.words.where(kept, 0), weight.to(dtype), len(x) // groups
+    shares = shares_of_total(targets, dtype) if any(wanted) else None
+    losses, dx = wide.new_empty(len(x)), None if wanted.x is None else x.new_empty(x.shape, dtype=wanted.x)
+    d_weight = None if wanted.weight is None else wide.new_zeros(vocabulary, width)
+    d_biases = None if wanted.biases is None else wide.new_zeros(groups, vocabulary, dtype=torch.float64)
+
+    held = sum(t.nbytes for t in (wide, dx, d_weight) if t is not None and t is not weight)
+    step = rows_in_a_chunk(size, _most_rows(wide, held))
+    buffer = wide.new_empty(step, vocabulary)
+    for group in range(groups):
+        bias = None if biases is None else biases[group].to(dtype)
+        for first in range(group * size, (group + 1) * size, step):
+            span = slice(first, min(first + step, (group + 1) * size))
+            rows, stored = x[span].to(dtype), buffer[: span.stop - first]
+            if bias is None:
+                torch.mm(rows, wide.T, out=stored)
+            else:
+                torch.addmm(bias, rows, wide.T, out=stored)
+            smoothing = None if targets.smoothing is None else targets.smoothing[span]
+            losses[span], total = _softmax(stored, words[span, None], smoothing, targets.spread)
+            if shares is None:
+                continue
+            stored *= (shares[span] / total)[:, None]
+            if dx is not None:
+                dx[span] = stored @ wide
+            if d_weight is not None:
+                d_weight.addmm_(stored.T, rows)
+            if d_biases is not None:
+                d_biases[group] += stored.sum(0)  # a product would add its terms, and their errors, in turn
+    return reduce(losses.where(kept, 0), targets), (
+        dx,
+        d_weight,
+        None if d_biases is None else d_biases.to(dtype),
+    )
 
 
-def chunks(group_sizes: list[int], limit: int) -> Iterator[Chunk]:
-    """Cuts each group evenly, and puts as many pieces together as `limit` rows allow."""
-    groups: list[tuple[int, slice]] = []
-    start = filled = 0
-    for group, size in enumerate(group_sizes):
-        pieces = -(-size // limit)
-        for piece in range(pieces):
-            count = (size + piece) // pieces
-            if filled + count > limit:
-                yield Chunk(slice(start, start + filled), groups)
-                groups, start, filled = [], start + filled, 0
-            groups.append((group, slice(filled, filled + count)))
-            filled += count
-    yield Chunk(slice(start, start + filled), groups)
+def _most_rows(weight: Tensor, held: int) -> int:
+    vocabulary, width = weight.shape
+    per_row = (vocabulary + 3 * width) * weight.itemsize
+    rows = max(WORKSPACE - held, SMALLEST_CHUNK) // per_row
+    return rows if on_gpu(weight) else min(rows, max(256, _CPU_CHUNK // per_row))
 
 
-def add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-    """`total + a @ b` in at least fp32, in place."""
-    if total is None:
-        return product(a, b, at_least_fp32(a.dtype))
-    if total.dtype == a.dtype:
-        return total.addmm_(a, b)
-    slab = aligned(_SLAB // total[0].nbytes + 1, 128)  # `addmm` cannot add half products to fp32
-    for total_slab, a_slab in zip(total.split(slab), a.split(slab), strict=True):
-        total_slab += product(a_slab, b, total.dtype)
-    return total
+def _softmax(
+    logits: Tensor, words: Tensor, smoothing: Tensor | None, spread: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each row's loss and normaliser. `logits` become their own gradient times that normaliser."""
+    gap = logits.sub_(logits.amax(1, keepdim=True)).gather(1, words)[:, 0]
+    smoothed = 0 if smoothing is None or spread is None else smoothing * (gap - logits @ spread)
+    # The target's term stays apart from the others, so that a small loss is not lost in a difference.
+    others = logits.exp_().scatter_(1, words, 0).sum(1)
+    excess = others + gap.expm1()
+    total = 1 + excess
+    if smoothing is None or spread is None:
+        logits.scatter_(1, words, -others[:, None])
+    else:
+        logits.scatter_(1, words, (smoothing * total - others)[:, None]).addr_(
+            smoothing * total, spread, alpha=-1
+        )
+    return excess.log1p() - gap + smoothed, total

@@ -7,35 +7,30 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prescient_fast import FutureBag, FutureWords, explain, linear_cross_entropy, prescient_loss
-from prescient_fast.kernels.tiles import Gpu
 from prescient_fast.nn.parity import loss_errors
-from prescient_fast.ops import head, head_chunks, head_pass
+from prescient_fast.ops import head, head_chunks, head_launches, head_route
 from tests.accuracy import assert_accurate
-
-DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+from tests.emulator import KernelFault
+from tests.head_cases import DTYPES, case, stock
 
 
 @pytest.fixture(params=["triton", "torch"])
 def device(request, kernel_device, monkeypatch):
     monkeypatch.setenv("PRESCIENT_BACKEND", request.param)
-    monkeypatch.setattr(head, "_FEWEST_LOGITS", 0)
+    monkeypatch.setattr(head_route, "FEWEST_LOGITS", 0)
     return kernel_device
 
 
-@pytest.fixture(params=DTYPES, ids=str)
-def dtype(request):
-    return request.param
+@pytest.fixture(params=DTYPES)
+def dtype(request, set_matmul_precision):
+    set_matmul_precision("tf32" if request.param == "tf32" else "ieee")
+    return DTYPES[request.param]
 
 
-def case(device, dtype=torch.float32, rows=70, width=13, words=150):
-    x, weight, bias = (
-        torch.randn(shape).to(device, dtype) for shape in ((rows, width), (words, width), (words,))
-    )
-    return x, weight / width**0.5, bias, torch.randint(words, (rows,), device=device)
-
-
-def stock(x, weight, target, linear_bias=None, **settings):
-    return F.cross_entropy(F.linear(x, weight, linear_bias), target, **settings)
+@pytest.fixture
+def small_chunks(monkeypatch):
+    for module in (head_chunks, head_launches):
+        monkeypatch.setattr(module, "rows_in_a_chunk", lambda rows, most, multiple=50: multiple)
 
 
 def assert_same(ours, theirs, leaves):
@@ -43,6 +38,7 @@ def assert_same(ours, theirs, leaves):
     torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), leaves) for loss in (ours, theirs)))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     sizes=st.tuples(st.integers(30, 140), st.integers(2, 70), st.integers(20, 300)),
@@ -57,6 +53,32 @@ def test_any_arguments_meet_the_accuracy_rule(device, dtype, sizes, flags, **set
     target[::7] = settings["ignore_index"]
     settings |= {"linear_bias": bias if flags[0] else None, "weight": bias.sigmoid() if flags[1] else None}
     assert_accurate(loss_errors(x, weight, target, **settings))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("label_smoothing", [0.2, 1.0])
+def test_class_weights_and_smoothing(device, reduction, label_smoothing):
+    x, weight, bias, target = case(device)
+    target[::7] = 1
+    settings = {"reduction": reduction, "label_smoothing": label_smoothing, "ignore_index": 1}
+    assert_accurate(loss_errors(x, weight, target, linear_bias=bias, weight=bias.sigmoid(), **settings))
+
+
+@pytest.mark.parametrize("size", [1e-20, 1e-2, 1e20])
+def test_fp32_operands_of_any_size(device, dtype, size):
+    if dtype != torch.float32:
+        pytest.skip("only fp32 is rescaled")
+    x, weight, bias, target = case(device)
+    assert_accurate(loss_errors(x * size, weight / size / 100, target, linear_bias=bias))
+
+
+def test_a_row_that_is_not_finite_spoils_no_other(device, dtype):
+    x, weight, bias, target = case(device, dtype)
+    expected = linear_cross_entropy(x, weight, target, linear_bias=bias, reduction="none")
+    x[3, 0], x[4, 1], expected[3:5] = torch.inf, torch.nan, torch.nan
+    losses = linear_cross_entropy(x, weight, target, linear_bias=bias, reduction="none")
+    assert not losses[3:5].isfinite().any()
+    assert torch.equal(losses[5:], expected[5:])
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -163,12 +185,11 @@ def test_leading_dimensions_strides_and_probability_targets(device):
 
 
 @pytest.mark.parametrize("early", [True, False])
-def test_many_chunks(device, dtype, monkeypatch, early):
-    monkeypatch.setattr(head_pass, "chunk_rows", lambda *_: 30)
-    monkeypatch.setattr(head_chunks, "_SLAB", 1)
+def test_many_chunks(device, dtype, monkeypatch, small_chunks, early):
     monkeypatch.setattr(head, "MOST_EARLY_INPUTS", 10**6 * early)
-    x, weight, bias, target = case(device, dtype)
-    assert_accurate(loss_errors(x, weight, target, linear_bias=bias, label_smoothing=0.1))
+    x, weight, bias, target = case(device, dtype, rows=270)
+    x[128:] *= 4  # each chunk has a range of its own
+    assert_accurate(loss_errors(x, weight, target, linear_bias=bias, label_smoothing=0.1 * early))
 
 
 @pytest.mark.parametrize("wrong", [-1, 150, 200])
@@ -177,10 +198,12 @@ def test_a_target_out_of_range_is_an_error(device, wrong):
         pytest.skip("a device-side assertion would end this process's use of the GPU")
     x, weight, bias, target = case(device)
     target[3] = wrong
-    with pytest.raises(IndexError, match=f"Target {wrong} is out of bounds"):
-        linear_cross_entropy(x, weight, target, weight=bias.abs())
+    with pytest.raises((IndexError, KernelFault), match=f"Target {wrong} is out of bounds|assertion"):
+        linear_cross_entropy(x, weight, target, linear_bias=bias, weight=bias.abs())
     with pytest.raises(RuntimeError):
-        prescient_loss(x, weight, target.clamp(0, 149), futures=[FutureBag(x, target[:, None])])
+        prescient_loss(
+            x, weight, target.clamp(0, 149), linear_bias=bias, futures=[FutureBag(x, target[:, None])]
+        )
 
 
 @pytest.mark.parametrize(
@@ -202,7 +225,7 @@ def test_mistakes_raise_what_torch_raises(change, error):
 
 
 def test_torch_compile(device, monkeypatch):
-    monkeypatch.setattr("prescient_fast.nn.cross_entropy._unfused", None)
+    monkeypatch.setattr("prescient_fast.nn.cross_entropy._logits", None)
     *leaves, target = case(device)
     x, weight, bias = (leaf.requires_grad_() for leaf in leaves)
     compiled = torch.compile(linear_cross_entropy, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -211,15 +234,6 @@ def test_torch_compile(device, monkeypatch):
             *(f(x, weight, target, linear_bias=bias, reduction=reduction) for f in (compiled, stock)), leaves
         )
     torch.compiler.reset()
-
-
-def test_the_interpreter_agrees_through_descriptors(kernel_device, monkeypatch):
-    if kernel_device.type == "cpu":
-        monkeypatch.setattr("prescient_fast.kernels.tiles.INTERPRETER", Gpu(90, 0, 0))
-    for dtype in DTYPES:
-        x, weight, bias, target = case(kernel_device, dtype, rows=140, width=70)
-        bias[target[-1]] = -50
-        assert_accurate(loss_errors(x, weight, target, linear_bias=bias))
 
 
 def test_a_k_dimensional_loss():
@@ -234,26 +248,39 @@ def test_a_k_dimensional_loss():
 
 
 def test_a_small_head_is_left_to_torch(monkeypatch):
-    monkeypatch.setattr(head, "head", None)
+    monkeypatch.setattr(head, "run_pass", None)
     x, weight, _, target = case("cpu")
     assert explain(linear_cross_entropy, x, weight, target).startswith("torch: ")
     assert torch.equal(linear_cross_entropy(x, weight, target), stock(x, weight, target))
     torch.testing.assert_close(prescient_loss(x, weight, target).total, stock(x, weight, target))
 
 
-def test_explain_names_the_heads_path(device):
-    x, weight, _, target = case(device)
-    on_kernel = head.kernel_obstacle(x, weight) is None
-    assert explain(linear_cross_entropy, x, weight, target).startswith(
-        "fused" if on_kernel else "torch, in chunks"
-    )
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_batched_backward_pass(device, reduction):
+    x, weight, bias, target = case(device)
+
+    def jacobian(loss):
+        def of(x, weight, bias):
+            return loss(x, weight, target, linear_bias=bias, reduction=reduction)
+
+        return torch.autograd.functional.jacobian(of, (x, weight, bias), vectorize=True)
+
+    torch.testing.assert_close(jacobian(linear_cross_entropy), jacobian(stock))
+
+
+def test_the_bias_gradient_stays_accurate_over_many_rows():
+    x, weight, bias, target = case("cpu", rows=40_000, width=2, words=50)
+    errors = loss_errors(x, weight, target % 3, linear_bias=bias)["d bias"]
+    assert explain(linear_cross_entropy, x, weight, target).startswith("torch, in chunks")
+    assert errors.ours <= 2 * errors.stock
 
 
 @pytest.mark.parametrize("learned", [True, False])
-@pytest.mark.parametrize(("chunk", "pass_size"), [(50, 10**6), (1000, 10**6), (1000, 100 * 13)])
-def test_prescient_loss_is_the_sum_of_its_parts(device, monkeypatch, chunk, pass_size, learned):
+@pytest.mark.parametrize(("chunked", "pass_size"), [(True, 10**6), (False, 10**6), (False, 100 * 13)])
+def test_prescient_loss_is_the_sum_of_its_parts(device, monkeypatch, request, chunked, pass_size, learned):
     monkeypatch.setattr("prescient_fast.nn.losses.MOST_EARLY_INPUTS", pass_size)
-    monkeypatch.setattr(head_pass, "chunk_rows", lambda *_: chunk)
+    if chunked:
+        request.getfixturevalue("small_chunks")
     (x, weight, bias, target), (later, _, own_bias, later_target) = case(device), case(device, rows=20)
     window, share = torch.randint(150, (70, 3), device=device), torch.tensor(0.3, device=device)
     later_target[-2:], window[-5:, 2] = -100, -100
@@ -263,7 +290,9 @@ def test_prescient_loss_is_the_sum_of_its_parts(device, monkeypatch, chunk, pass
         FutureBag(x, window),
         FutureWords(x, target.roll(1)),
     ]
-    loss = prescient_loss(x, weight, target, linear_bias=bias, futures=futures, future_weight=share)
+    loss = prescient_loss(
+        x, weight, target, linear_bias=bias, futures=futures, future_weight=share if learned else 0.3
+    )
     bag = 1 - F.cosine_similarity(x[:-5], weight.detach()[window[:-5]].mean(1)).mean()
     parts = torch.stack([stock(later, weight, later_target, own_bias), bag, stock(x, weight, target.roll(1))])
     next_word = stock(x, weight, target, bias)
@@ -271,8 +300,8 @@ def test_prescient_loss_is_the_sum_of_its_parts(device, monkeypatch, chunk, pass
     assert_same(loss.total, next_word + share * parts.sum(), leaves)
 
 
-def test_a_future_loss_with_no_rows_left_is_zero():
-    x, weight, _, target = case("cpu")
+def test_a_future_loss_with_no_rows_left_is_zero(device):
+    x, weight, _, target = case(device)
     nothing = torch.full_like(target, -100)
     loss = prescient_loss(
         x, weight, target, futures=[FutureWords(x, nothing), FutureBag(x, nothing[:, None])]

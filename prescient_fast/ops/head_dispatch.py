@@ -1,0 +1,130 @@
+"""One pass of the head on the path that its route picks, eagerly or as an operator for `torch.compile`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from prescient_fast.ops.autograd import register
+from prescient_fast.ops.backend import use_kernel
+from prescient_fast.ops.first_use import first_use_obstacle
+from prescient_fast.ops.head_chunks import run_in_chunks
+from prescient_fast.ops.head_pass import Gradients, Wanted
+from prescient_fast.ops.head_reference import Losses, Targets
+from prescient_fast.ops.head_route import TOLERANCES, kernel_obstacle, precision_of, sample_like
+from prescient_fast.ops.precision import at_least_fp32, no_autocast
+
+# Turns a pass's early gradients into the final ones, given the total's own gradient or None for 1.
+Finish = Callable[[Gradients, Tensor | None, Wanted], Gradients]
+
+
+def head_obstacle(
+    x: Tensor, weight: Tensor, biases: Tensor | None, groups: int, dtype: torch.dtype, wanted: Wanted
+) -> str | None:
+    """Why the kernels do not run this call, or None."""
+    if obstacle := kernel_obstacle(weight, dtype):
+        return obstacle
+    precision = precision_of(weight, dtype)
+    variant = precision, x.dtype, weight.dtype, None if biases is None else biases.dtype, wanted
+    check = partial(_check, x, weight, biases, groups, precision, wanted)
+    return first_use_obstacle("head", variant, x.device, check)
+
+
+def run_pass(
+    x: Tensor, weight: Tensor, biases: Tensor | None, targets: Targets, wanted: Wanted,
+    dtype: torch.dtype,  # of the products
+    total_dtype: torch.dtype | None,  # None if only the rows' losses matter
+) -> tuple[Losses, Gradients, Finish]:  # fmt: skip
+    if torch.compiler.is_compiling():
+        words, group_weights, *rest = targets
+        *parts, dx, d_weight, d_biases = _head_operator(
+            x,
+            weight,
+            biases,
+            words,
+            list(group_weights),
+            *rest,
+            wanted.x,
+            wanted.weight,
+            wanted.biases,
+            dtype,
+        )
+        losses = Losses(parts[0].to(total_dtype or parts[0].dtype), parts[1], parts[2])
+        early = (
+            dx if wanted.x else None,
+            d_weight if wanted.weight else None,
+            d_biases if wanted.biases else None,
+        )
+        return losses, early, _scaled
+    return _run_now(x, weight, biases, targets, wanted, dtype, total_dtype)
+
+
+def _run_now(
+    x: Tensor, weight: Tensor, biases: Tensor | None, targets: Targets, wanted: Wanted,
+    dtype: torch.dtype, total_dtype: torch.dtype | None,
+) -> tuple[Losses, Gradients, Finish]:  # fmt: skip
+    with no_autocast(x):
+        if use_kernel(head_obstacle(x, weight, biases, len(targets.group_weights), dtype, wanted)):
+            return _on_kernels(x, weight, biases, targets, wanted, precision_of(weight, dtype), total_dtype)
+        losses, early = run_in_chunks(x, weight, biases, targets, wanted)
+        return losses._replace(total=losses.total.to(total_dtype or losses.total.dtype)), early, _scaled
+
+
+def _on_kernels(
+    x: Tensor, weight: Tensor, biases: Tensor | None, targets: Targets, wanted: Wanted,
+    precision: str, total_dtype: torch.dtype | None,
+) -> tuple[Losses, Gradients, Finish]:  # fmt: skip
+    from prescient_fast.ops import head_fused
+
+    losses, early = head_fused.run_on_kernels(x, weight, biases, targets, wanted, precision, total_dtype)
+    return losses, early, partial(head_fused.finish, shape=(len(targets.group_weights), *weight.shape))
+
+
+def _scaled(early: Gradients, upstream: Tensor | None, wanted: Wanted) -> Gradients:
+    def scaled(gradient: Tensor | None, dtype: Any) -> Tensor | None:
+        if gradient is None or upstream is None:
+            return None if gradient is None else gradient.to(dtype)
+        if torch.compiler.is_compiling():  # it fuses these itself, and cannot trace `out=` of another dtype
+            return (gradient * upstream).to(dtype)
+        return torch.mul(gradient, upstream, out=torch.empty_like(gradient, dtype=dtype))
+
+    return scaled(early[0], wanted.x), scaled(early[1], wanted.weight), scaled(early[2], wanted.biases)
+
+
+def _check(
+    x: Tensor, weight: Tensor, biases: Tensor | None, groups: int, precision: str, wanted: Wanted,
+    generator: torch.Generator,
+) -> tuple[list[tuple[Tensor, Tensor]], float]:  # fmt: skip
+    groups = min(groups, 2)
+    x, weight, biases, words = sample_like(x, weight, biases, groups, generator)
+    targets = Targets(words, (1.0,) * groups)
+    losses, early, finish = _on_kernels(x, weight, biases, targets, wanted, precision, torch.float32)
+    ours = losses.total, losses.rows, *finish(early, torch.ones_like(losses.total), wanted)
+    losses, early = run_in_chunks(x.double(), weight, biases, targets, wanted)
+    pairs = zip(ours, (losses.total, losses.rows, *early), strict=True)
+    return [(a, b) for a, b in pairs if a is not None and b is not None], TOLERANCES[precision]
+
+
+def _head(
+    x: Tensor, weight: Tensor, biases: Tensor | None,
+    words: Tensor, group_weights: list[float], reduction: str, ignore_index: int,
+    row_weights: Tensor | None, smoothing: Tensor | None, spread: Tensor | None,
+    dx: torch.dtype | None, d_weight: torch.dtype | None, d_biases: torch.dtype | None, dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    targets = Targets(words, group_weights, reduction, ignore_index, row_weights, smoothing, spread)
+    wanted = Wanted(dx, d_weight, d_biases)
+    losses, early, finish = _run_now(x, weight, biases, targets, wanted, dtype, at_least_fp32(x.dtype))
+    a, b, c = (x.new_empty(0) if gradient is None else gradient for gradient in finish(early, None, wanted))
+    return *losses, a, b, c
+
+
+def _shapes(x: Tensor, weight: Tensor, _: Any, __: Any, group_weights: list[float], *rest: Any) -> Any:
+    groups, shapes = len(group_weights), (x.shape, weight.shape, (len(group_weights), weight.shape[0]))
+    losses = (x.new_empty(shape, dtype=at_least_fp32(x.dtype)) for shape in ((), (groups,), (x.shape[0],)))
+    pairs = zip(shapes, rest[-4:-1], strict=True)
+    return *losses, *(x.new_empty(0 if dtype is None else shape, dtype=dtype) for shape, dtype in pairs)
+
+
+_head_operator = register(_head, _shapes)

@@ -1,0 +1,61 @@
+"""The head on the kernels: the losses and all gradients in three matrix products.
+
+The softmax is stored once, unnormalised, and each row's factor goes into the products' small operands.
+"""
+
+import torch
+from torch import Tensor
+
+from prescient_fast.kernels.head import gradients
+from prescient_fast.kernels.head.losses import head_totals_kernel
+from prescient_fast.kernels.head.tile import BAND, SIDE
+from prescient_fast.kernels.launch import Launcher
+from prescient_fast.ops.head_launches import Pass, sum_columns
+from prescient_fast.ops.head_operands import Operands
+from prescient_fast.ops.head_pass import Gradients, Wanted, cdiv
+from prescient_fast.ops.head_reference import Losses, Targets
+
+_TOTALS = Launcher(head_totals_kernel, num_warps=8)
+_FINISH = Launcher(gradients.head_finish_kernel)
+
+
+def run_on_kernels(
+    x: Tensor, weight: Tensor, biases: Tensor | None, targets: Targets, wanted: Wanted,
+    precision: str, dtype: torch.dtype | None,  # of the total; None if only the rows' losses matter
+) -> tuple[Losses, Gradients]:  # fmt: skip
+    """The losses, and the total's gradients in the form that `finish` takes."""
+    head = Pass(Operands(x, weight, biases, targets, precision), targets, wanted)
+    operands = head.operands
+    for first in range(0, operands.rows, head.step):
+        head.add(operands.chunk(first, head.step))
+    total = parts = head.losses
+    if dtype is not None:
+        total, parts = x.new_empty((), dtype=dtype), operands.floats(operands.groups)
+        sizes = operands.groups, operands.size
+        _TOTALS((1,), head.losses, head.row_weights, operands.group_factors, parts, total, *sizes)
+    return Losses(total, parts, head.losses), (head.dx, head.sums, head.units)
+
+
+def finish(
+    early: Gradients, upstream: Tensor | None, wanted: Wanted, shape: tuple[int, int, int]
+) -> Gradients:
+    """`shape` is (groups, vocabulary, width). With no `upstream`, the input's gradient is final already."""
+    (early_dx, sums, units), (groups, vocabulary, width) = early, shape
+    dx, x_size = early_dx, 0
+    if early_dx is not None and upstream is not None:
+        dx, x_size = torch.empty_like(early_dx, dtype=wanted.x), early_dx.numel()
+    d_weight = d_biases = None
+    if sums is not None and wanted.weight is not None:
+        d_weight = sums.new_empty((vocabulary, width), dtype=wanted.weight)
+    if sums is not None and wanted.biases is not None:
+        d_biases = sums.new_empty((groups, vocabulary), dtype=wanted.biases)
+    x_programs = cdiv(x_size, gradients.BLOCK.value)
+    weight_programs = 0 if d_weight is None else cdiv(vocabulary, BAND)
+    programs = x_programs + weight_programs + (0 if d_biases is None else groups * cdiv(vocabulary, SIDE))
+    if programs:
+        _FINISH(
+            (programs,), early_dx if sums is None else sums, units, upstream, early_dx,
+            dx if x_size else None, d_weight, d_biases,
+            x_programs, weight_programs, x_size, vocabulary, width, *sum_columns(width, groups, wanted),
+        )  # fmt: skip
+    return dx, d_weight, d_biases
