@@ -59,13 +59,6 @@ def kernel_obstacle(x: Tensor, weight: Tensor) -> str | None:
     return head_obstacle(x, weight, None, 1, autocast_dtype(x), Wanted())
 
 
-def weighted_loss(x: Tensor, weight: Tensor, biases: Tensor, targets: Any, row_weight: Tensor) -> Any:
-    losses = head_losses(
-        x, weight, biases, Targets(targets.words, (1.0,) * len(biases), row_weights=row_weight)
-    )
-    return losses.total, losses.rows
-
-
 def _wanted(ctx: Any, x: Tensor, weight: Tensor, biases: Tensor | None, early: bool = False) -> Wanted:
     """Early gradients are yet to be multiplied by the total's own, so they must not be rounded."""
     inputs = zip((x, weight, biases), ctx.needs_input_grad[:3], strict=True)
