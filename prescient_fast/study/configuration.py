@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from prescient_fast.corpus.text import read_lines
 from prescient_fast.errors import UserError
-from prescient_fast.study.settings import Settings
+from prescient_fast.study.settings import Settings, TuningSettings
 
 PRESETS = Path(__file__).parent / "presets"
 FOR_ITS_OWN_TEXT = ("corpus.max_vocabulary", "threads")  # what a preset does not impose on other text
@@ -29,6 +29,12 @@ def load_settings(
     if changes.get("corpus.data", values["corpus.data"]) != values["corpus.data"]:
         values = {key: value for key, value in values.items() if key not in FOR_ITS_OWN_TEXT}
     values |= changes
+    if (
+        isinstance(windows := values.get("probes.windows"), list)
+        and windows
+        and TuningSettings.window not in windows
+    ):
+        values.setdefault("tuning.window", windows[0])
     known = dict(flatten(dataclasses.asdict(Settings())))
     for key in sorted(values.keys() - known.keys()):
         raise UserError(f"there is no setting {key!r}; {_suggest(key, known)}")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from torch import Tensor
 
@@ -12,6 +12,12 @@ from prescient_fast.model.config import FutureConfig, FutureKind
 from prescient_fast.model.language_model import Reading
 from prescient_fast.study.results import B_CONTROLS
 from prescient_fast.study.settings import Settings
+
+Lstm = Literal["tuned", "frozen", "scratch"]
+Module = Literal["probe", "random", "untrained"]
+Feed = Literal["future", "earlier", "noise", "zeros"]
+CHOICES = {"lstm": get_args(Lstm), "module": get_args(Module)}
+CHOICES |= {"future": (*get_args(FutureKind), None), "feed": (*get_args(Feed), None)}
 
 
 @dataclass(frozen=True)
@@ -22,15 +28,15 @@ class Variant:
     description: str = ""
     controls: tuple[str, ...] = ("fine-tuned",)  # the rows that it must beat
     # The base's LSTM trains further, or stays as it is, or is trained anew by the base's recipe.
-    lstm: Literal["tuned", "frozen", "scratch"] = "tuned"
+    lstm: Lstm = "tuned"
     future: FutureKind | None = "word"  # what its future module predicts, if it has one
     distance: int | None = None  # by default +1 for a word, and tuning.window for a bag
     layer: int | None = None  # that the module reads; by default tuning.layer
     # The module starts as the trained probe, or from random weights, or keeps random weights.
-    module: Literal["probe", "random", "untrained"] = "probe"
+    module: Module = "probe"
     future_loss: bool = True
     # What a predictor gets beside the last layer. "earlier" is the future vector of another position.
-    feed: Literal["future", "earlier", "noise", "zeros"] | None = None
+    feed: Feed | None = None
     loss: Callable[[Reading, Tensor], Tensor] | None = None  # of a reading and its next words; times λ
     myopic: bool = False  # h and c are detached between steps
     saved: bool = True
@@ -89,6 +95,9 @@ def _objection(variant: Variant, earlier: Sequence[Variant], settings: Settings)
     names, future = [*NAMES, *(other.name for other in earlier)], variant.future_config(settings)
     if not re.fullmatch(r"\w[\w+.-]*", variant.name) or variant.name.lower() in map(str.lower, names):
         return "needs a name of its own, made of letters, digits and hyphens"
+    for name, choices in CHOICES.items():
+        if getattr(variant, name) not in choices:
+            return f"has {name}={getattr(variant, name)!r}, and {name} must be one of {choices}"
     if unknown := set(variant.controls) - set(names):
         return f"has a control that is no earlier row: {', '.join(sorted(unknown))}"
     if variant.lstm == "frozen" and variant.feed is None:

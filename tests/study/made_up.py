@@ -89,3 +89,17 @@ def stock_perplexity(model, text):
         stock.load_state_dict(layer.state_dict())
         x = stock(x)[0]
     return torch.nn.functional.cross_entropy(x @ model.output_weight.T + model.output_bias, text).exp().item()
+
+
+def delayed_line(draw):
+    """`k2 f0 f1 f1 f3 f0 v2`: a key says nothing of the next word, and fixes one that comes much later."""
+    key = draw.randrange(KEYS)
+    return " ".join([f"k{key}", *(f"f{draw.randrange(2)}" for _ in range(5)), f"v{key}"])
+
+
+def chain_line(draw):
+    """Each word depends on the last alone, so what predicts the next word is all that predicts later ones."""
+    words = [0]
+    while words[-1] != 7:
+        words.append((words[-1] + draw.choice([1, 1, 1, 3])) % 8)
+    return " ".join(f"w{word}" for word in words)

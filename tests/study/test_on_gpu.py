@@ -5,8 +5,8 @@ from prescient_fast.model.storage import load
 from prescient_fast.training import checkpoint
 from tests.study.made_up import (
     NO_DROPOUT,
-    files_of,
     findings,
+    models_of,
     prepared,
     stock_perplexity,
     train,
@@ -69,4 +69,4 @@ def test_a_whole_run_resumes_exactly_and_agrees_with_the_stock_lstm(data, tmp_pa
     monkeypatch.setattr(checkpoint, "write", stop_at_checkpoints)
     assert [train(data, tmp_path / "broken", "--device", "cuda") for _ in range(4)] == [130, 130, 130, 0]
     assert findings(tmp_path / "broken") == run
-    assert files_of(tmp_path / "broken/models") == files_of(tmp_path / "unbroken/models")
+    assert models_of(tmp_path / "broken") == models_of(tmp_path / "unbroken")

@@ -12,9 +12,10 @@ import pytest
 import torch
 from filelock import FileLock
 
+from prescient_fast.files import write_json
 from prescient_fast.study.objective import NextWord
 from prescient_fast.training import checkpoint
-from tests.study.made_up import arguments, files_of, findings, train, write_corpus
+from tests.study.made_up import arguments, files_of, findings, models_of, train, write_corpus
 
 pytestmark = pytest.mark.usefixtures("no_report")
 FORMAT_1 = Path(__file__).with_name("format-1-run")
@@ -22,7 +23,7 @@ FORMAT_1 = Path(__file__).with_name("format-1-run")
 
 def assert_same_run(out, finished):
     assert findings(out) == findings(finished)
-    assert files_of(out / "models") == files_of(finished / "models")
+    assert models_of(out) == models_of(finished)
     assert not list(out.rglob("*.partial"))
 
 
@@ -106,6 +107,38 @@ def test_a_folder_that_is_not_ours_is_left_alone(data, tmp_path, name):
     (tmp_path / name).write_text('{"format": 1}')
     assert train(data, tmp_path) == train(data, tmp_path / name) == 1
     assert files_of(tmp_path) == {Path(name): b'{"format": 1}'}
+
+
+def test_overwrite_replaces_another_run_but_no_input_and_nothing_else(data, finished, tmp_path, capsys):
+    out = shutil.copytree(finished, tmp_path / "out")
+    (out / "models/notes.txt").write_text("mine")
+    before = files_of(out)
+    assert train(data, out, "--overwrite", "--base", out / "models/base") == 1
+    assert "is an input" in capsys.readouterr().err and files_of(out) == before
+    assert train(data, out, "--overwrite", "--no-controls", "--seed", 1) == 0
+    assert {path.parts[1] for path in models_of(out)} == {
+        row["model"] for row in findings(out, 1)["language_models"]
+    }
+    assert not (out / "seeds/0/findings.json").exists() and (out / "models/notes.txt").read_text() == "mine"
+
+
+def test_a_run_stopped_once_its_models_are_saved_resumes(data, finished, tmp_path, monkeypatch):
+    def stop_at_the_findings(path, content):
+        if path.name == "findings.json":
+            (tmp_path / "models/.A.12345678.partial/draft").mkdir(parents=True)  # as a kill leaves it
+            raise KeyboardInterrupt
+        write_json(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("prescient_fast.study.folder.write_json", stop_at_the_findings)
+        assert train(data, tmp_path) == 130
+    assert train(data, tmp_path) == 0
+    assert_same_run(tmp_path, finished)
+
+
+def test_a_base_that_diverges_to_a_finite_loss_stops_the_run(data, tmp_path, capsys):
+    assert train(data, tmp_path, changes={"recipe.embedding_rate": 100.0}) == 1
+    assert "diverged" in capsys.readouterr().err and not (tmp_path / "results.json").exists()
 
 
 def test_a_loss_that_turns_non_finite_keeps_the_last_good_checkpoint(
