@@ -3,17 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-MEASURES = {
-    "repeated_4grams": "Repeated 4-grams",
-    "length": "Tokens before <eos>",
-    "distinct_1": "Distinct words",
-    "distinct_2": "Distinct 2-grams",
-    "distinct_3": "Distinct 3-grams",
-}
-
 
 def measure(continuations: Sequence[Sequence[int]], eos: int) -> dict[str, float]:
-    """`MEASURES` for continuations of one length that run on past `<eos>`, since shares vary with length.
+    """For continuations of one length that run on past `<eos>`, since shares vary with length.
 
     Repetition is the share of 4-grams that came earlier in the same continuation. Distinctness is the
     share of different n-grams among those of all continuations.
