@@ -21,22 +21,17 @@ def build(
     device, frozen = start.embedding.device, variant.lstm == "frozen"
     if variant.feed:
         reseed(settings.seed, "predictor", repeat)  # a model and its controls start from the same weights
-        config = PredictorConfig(
-            "future" if variant.feed == "earlier" else variant.feed, settings.probes.hidden_size
-        )
-        predictor = Predictor(
-            start.config.hidden_sizes[-1], start.vector_size(variant.future or "word"), config
-        )
-        predictor.to(device)
+        feed = "future" if variant.feed == "earlier" else variant.feed
+        sizes = start.config.hidden_sizes[-1], start.vector_size(variant.future or "word")
+        predictor = Predictor(*sizes, PredictorConfig(feed, settings.probes.hidden_size)).to(device)
     if future and probes:
         reseed(settings.seed, "future module", repeat)
         probe = probes.modules[Task(f"h{future.layer}", future.kind, future.distance, repeat)]
         futures[future] = _future_module(variant, probe, start).to(device)
 
     model = start.with_heads(futures, predictor, share_lstm=frozen)
-    model.dropouts = (
-        Dropouts(future=settings.dropout.future) if frozen else Dropouts(**asdict(settings.dropout))
-    )
+    dropout = settings.dropout
+    model.dropouts = Dropouts(future=dropout.future) if frozen else Dropouts(**asdict(dropout))
     for name, weight in model.named_parameters():
         if not frozen and not name.startswith("futures"):
             # Two biases that are only ever added would learn at twice the rate.

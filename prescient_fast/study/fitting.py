@@ -42,7 +42,7 @@ def train_from_scratch(
 
     def compute() -> Saved:
         optimizer = Optimizer([Group(model)], replace(recipe, checks=MATCHING_CHECKS) if goal else recipe)
-        held_out = validation(model, corpus, settings)
+        held_out = _validation(model, corpus, settings)
         (history,) = train(NextWord([row], recipe), batches, optimizer, stage, held_out, goal=goal)
         if min(history["held_out"]) > math.log(len(corpus.vocabulary)) + 1:
             raise UserError(f"{name} has diverged, and does worse than guessing: lower its rates")
@@ -61,7 +61,7 @@ def train_further(
     rates: Sequence[float],
     batches: Batches,
     checks: int,
-    held_out: Columns,
+    corpus: Corpus,
     settings: Settings,
     stage: Checkpoint,
     keep: bool,
@@ -73,6 +73,7 @@ def train_further(
     def compute() -> Saved:
         groups = [Group(row.model, rate / schedule.rate) for row, rate in zip(rows, rates, strict=True)]
         optimizer = Optimizer(groups, replace(schedule, checks=checks))
+        held_out = _validation(rows[0].model, corpus, settings)
         histories = train(objective, batches, optimizer, stage, held_out, keep_start=keep)
         return Saved(histories, {k: w for k, w in objective.named_parameters() if keep and w.requires_grad})
 
@@ -81,7 +82,7 @@ def train_further(
     return histories
 
 
-def validation(model: LanguageModel, corpus: Corpus, settings: Settings) -> Columns:
+def _validation(model: LanguageModel, corpus: Corpus, settings: Settings) -> Columns:
     text, device = corpus.valid[: settings.evaluation.check_tokens], model.embedding.device
     return held_out_columns(text, corpus.vocabulary.eos, settings.recipe.batch_size, device)
 

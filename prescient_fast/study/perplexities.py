@@ -1,6 +1,7 @@
 """Table 3's perplexities, and how often each model changes the base's first choice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -17,69 +18,69 @@ from prescient_fast.training.precision import scoring_precision
 from prescient_fast.training.progress import progress
 
 
-def score_models(
-    repeats: Sequence[Mapping[str, Trained]], corpus: Corpus
-) -> tuple[list[list[LanguageModelRow]], Tensor]:
-    """Each repeat's rows, and how much more log-probability B gives each validation token than B-random.
+class _Score:
+    """What one model has scored so far."""
 
-    The first row is the base's. It and all that share its LSTM take one reading of each split.
-    """
-    entries = [trained for repeat in repeats for trained in repeat.values()]
-    rows, names = [entry.row for entry in entries], list(repeats[0])
-    shared = [0, *(at for at, row in enumerate(rows) if row.variant.lstm == "frozen")]
-    readings = [shared, *([at] for at in range(len(rows)) if at not in shared)]
-    tallies = [Tally(1, corpus.articles) for _ in rows]
-    changed = {split: [0.0] * len(rows) for split in SPLITS}
-    gains, signs = torch.zeros(len(corpus.valid)), {names.index("B-random"): 1, names.index("B"): -1}
+    def __init__(self, trained: Trained, corpus: Corpus) -> None:
+        self.trained, self.corpus, self.tally = trained, corpus, Tally(1, corpus.articles)
+        self.changed = dict.fromkeys(SPLITS, 0)
 
-    with progress("scoring models", len(SPLITS) * len(readings)) as advance:
-        for split in SPLITS:
-            base_choices = torch.empty(len(getattr(corpus, split)), dtype=torch.int64)
-            for reading in readings:
-                for positions, scores in read_scores([rows[at] for at in reading], corpus, split):
-                    for at, (_, losses, choices, _) in zip(reading, scores, strict=True):
-                        tallies[at].add(
-                            split, positions, losses[None], torch.ones_like(losses[None], dtype=torch.bool)
-                        )
-                        if at == 0:
-                            base_choices[positions] = choices.cpu()
-                        changed[split][at] += int((choices.cpu() != base_choices[positions]).sum())
-                        if split == "valid" and at in signs:
-                            gains[positions] += signs[at] * losses.cpu()
-                advance(1)
+    def add(self, split: Split, positions: Tensor, losses: Tensor, changed: Tensor) -> None:
+        self.tally.add(split, positions, losses[None], torch.ones_like(changed[None], device=losses.device))
+        self.changed[split] += int(changed.sum())
 
-    def table_row(at: int) -> LanguageModelRow:
-        variant = rows[at].variant
-        valid, test = (changed[split][at] / len(getattr(corpus, split)) for split in SPLITS)
+    def table_row(self, names: Collection[str]) -> LanguageModelRow:
+        variant = self.trained.row.variant
+        valid, test = (self.changed[split] / len(getattr(self.corpus, split)) for split in SPLITS)
         row: LanguageModelRow = {
             "model": variant.name,
-            **tallies[at].perplexities(0),
+            **self.tally.perplexities(0),
             "changed": BySplit(valid=valid, test=test),
-            "trials": list(entries[at].trials),
+            "trials": list(self.trained.trials),
             "controls": [name for name in variant.controls if name in names],
         }
         if variant.description:
             row["description"] = variant.description
         return row
 
-    found = map(table_row, range(len(rows)))
-    return [[next(found) for _ in repeat] for repeat in repeats], gains
+
+def score_models(
+    repeats: Sequence[Mapping[str, Trained]], corpus: Corpus
+) -> tuple[list[list[LanguageModelRow]], Tensor]:
+    """Each repeat's rows, and how much more log-probability B gives each validation token than B-random."""
+    tables = [{name: _Score(trained, corpus) for name, trained in repeat.items()} for repeat in repeats]
+    base, *others = (score for table in tables for score in table.values())
+    # The base and all that share its LSTM take one reading of each split.
+    shared = [base, *(score for score in others if score.trained.row.variant.lstm == "frozen")]
+    readings = [shared, *([score] for score in others if score not in shared)]
+    gains, signs = torch.zeros(len(corpus.valid)), {tables[0]["B-random"]: 1, tables[0]["B"]: -1}
+    base_choices = {split: torch.empty(len(getattr(corpus, split)), dtype=torch.int64) for split in SPLITS}
+
+    with progress("scoring models", len(SPLITS) * len(readings)) as advance:
+        for split, reading in product(SPLITS, readings):
+            for positions, found in read_scores([score.trained.row for score in reading], corpus, split):
+                for score, (_, losses, choices, _) in zip(reading, found, strict=True):
+                    if score is base:
+                        base_choices[split][positions] = choices.cpu()
+                    score.add(split, positions, losses, choices.cpu() != base_choices[split][positions])
+                    if split == "valid" and score in signs:
+                        gains[positions] += signs[score] * losses.cpu()
+            advance(1)
+    return [[score.table_row(tables[0]) for score in table.values()] for table in tables], gains
 
 
 @torch.no_grad()
 def read_scores(rows: Sequence[Row], corpus: Corpus, split: Split) -> Iterator[tuple[Tensor, list[Scores]]]:
     """Positions of the split, and the losses and first choices there of rows that share an LSTM."""
     objective, model = NextWord(rows, Recipe()).eval(), rows[0].model
-    text, device = getattr(corpus, split), model.embedding.device
+    text, eos, device = getattr(corpus, split), corpus.vocabulary.eos, model.embedding.device
 
     def read(tokens: Tensor, state: Carried) -> tuple[dict[str, Tensor], Carried]:
         with scoring_precision(device):
             readings, state = objective.read(tokens, state)
         return {str(at): reading.features for at, reading in enumerate(readings)}, state
 
-    for positions, found, words in read_stream(
-        read, objective.zero_state, text, model.vocabulary.eos, device
-    ):
+    for positions, found, words in read_stream(read, objective.zero_state, text, eos, device):
         with scoring_precision(device):
             head = model.output_weight, model.output_bias, words[:, 0]
             scores = [score_rows(features, *head, choice=True) for features in found.values()]

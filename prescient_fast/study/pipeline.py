@@ -52,9 +52,8 @@ def whole_study(
         probes = train_probes(subject, corpus, settings, checkpoint)
 
     # Table 3: does predicting them improve the model?
-    tuned, *repeats = tune(
-        [v for v in variants if v.lstm != "scratch"], base, probes, corpus, settings, checkpoint
-    )
+    from_base = [variant for variant in variants if variant.lstm != "scratch"]
+    tuned, *repeats = tune(from_base, base, probes, corpus, settings, checkpoint)
     for variant in variants:
         if variant.lstm == "scratch":
             weight = tuned["A"].row.future_weight * variant.has_weight
@@ -91,9 +90,8 @@ def _evaluate(
     models["fine-tuned"] = models["fine-tuned"].with_heads({}, share_lstm=True)
 
     with timed("scoring probes"):
-        found, _ = checkpoint.stage("tables 1 and 2").once(
-            lambda: Saved(score_probes(probes, corpus, settings))
-        )
+        stage = checkpoint.stage("tables 1 and 2")
+        found = stage.once(lambda: Saved(score_probes(probes, corpus, settings))).facts
     with timed("scoring models"):
         (found["language_models"], *again), gains = score_models([table, *repeats], corpus)
         for repeat, rows in zip(found["repeats"], again, strict=True):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prescient_fast.corpus.dataset import Corpus
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.study.building import build
-from prescient_fast.study.fitting import Trained, best_check, train_further, validation
+from prescient_fast.study.fitting import Trained, best_check, train_further
 from prescient_fast.study.objective import Row
 from prescient_fast.study.probes.training import Probes
 from prescient_fast.study.results import Trial
@@ -38,25 +38,17 @@ def tune(
 ) -> list[dict[str, Trained]]:
     """For each repeat, every variant trained at the setting that its trials chose."""
     tuning, size, length = settings.tuning, settings.recipe.batch_size, settings.recipe.sequence_length
-    steps, held_out = (
-        steps_for(tuning.epochs, len(corpus.future), size, length),
-        validation(base, corpus, settings),
-    )
+    steps = steps_for(tuning.epochs, len(corpus.future), size, length)
 
-    def run(
-        choices: Sequence[Choice], name: str, repeat: int, keep: bool
-    ) -> Iterator[tuple[Choice, Trained]]:
+    def run(choices: list[Choice], name: str, repeat: int, keep: bool) -> Iterator[tuple[Choice, Trained]]:
         """A trial is short and judged at its end. A model to keep may stop at any check, or at step 0."""
         count, checks = (steps, tuning.checks) if keep else (min(steps, tuning.trial_steps), 1)
         seed = seed_for(settings.seed, "tuning", repeat, keep)
         for number, group in enumerate(_sharing_a_pass(choices), 1):
-            rows = [
-                Row(c.variant, build(c.variant, base, probes, settings, repeat), c.future_weight)
-                for c in group
-            ]
+            rows = [Row(v, build(v, base, probes, settings, repeat), weight) for v, _, _, weight in group]
             batches = Batches.mixed(corpus.future, corpus.train, group[0].mix, size, length, count, seed)
             stage, rates = checkpoint.stage(f"{name} {number}"), [choice.rate for choice in group]
-            histories = train_further(rows, rates, batches, checks, held_out, settings, stage, keep)
+            histories = train_further(rows, rates, batches, checks, corpus, settings, stage, keep)
             for choice, row, history in zip(group, rows, histories, strict=True):
                 yield choice, Trained(row, history, [best_check(history, *choice[1:])])
 

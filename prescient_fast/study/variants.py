@@ -49,8 +49,9 @@ class Variant:
     def future_config(self, settings: Settings) -> FutureConfig | None:
         if self.future is None:
             return None
-        distance = self.distance or (1 if self.future == "word" else settings.tuning.window)
-        layer = self.layer or min(settings.tuning.layer, len(settings.model.hidden_sizes))
+        tuning, depth = settings.tuning, len(settings.model.hidden_sizes)
+        distance = (1 if self.future == "word" else tuning.window) if self.distance is None else self.distance
+        layer = min(tuning.layer, depth) if self.layer is None else self.layer
         return FutureConfig(self.future, distance, layer, settings.probes.hidden_size)
 
 

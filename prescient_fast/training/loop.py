@@ -105,13 +105,9 @@ def train(
 def _resume(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> tuple[int, list[History]]:
     if (saved := checkpoint.load()) is None:
         return 0, []
-    stored = dict(saved.tensors)
-    stored["sums"] = stored["sums"].view(-1, stored["sums"].shape[-1])[0]  # some have a row of norms too
-    if {name: x.shape for name, x in stored.items()} != {name: x.shape for name, x in tensors.items()}:
-        say(f"Starting {checkpoint.name} again, as this version arranges its weights differently.")
-        return 0, []
     for name, tensor in tensors.items():
-        tensor.copy_(stored[name])
+        stored = saved.tensors[name]
+        tensor.copy_(torch.atleast_2d(stored)[0] if name == "sums" else stored)  # format 1 may add a row
     done, histories = saved.facts
     say(f"Resuming {checkpoint.name} from step {done:,}.")
     return done, histories
