@@ -46,7 +46,8 @@ def run_probes(
             mask = F.dropout(torch.ones_like(hidden[0]), dropout) if mask is None else mask
             hidden = hidden * mask
         weights, biases = _stacked([module.out for module in modules])
-        vectors = torch.baddbmm(biases[:, None], hidden.mT, weights.mT)
+        # With the weights on the left, every gradient comes back in the layout that it is needed in.
+        vectors = torch.baddbmm(biases[..., None], weights, hidden).mT.contiguous()
         yield distances, tasks, vectors.unflatten(0, (len(firsts), -1))
 
 

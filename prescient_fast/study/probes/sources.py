@@ -51,7 +51,7 @@ class Sources(NamedTuple):
             states, carried = reader.read(tokens, state)
             found, after = found | states, after | carried
         for name, projection in self.projections.items():
-            found[name] = found[name.removesuffix(PROJECTED)].to(projection.dtype) @ projection
+            found[name] = found[name.removesuffix(PROJECTED)] @ projection
         return found, after
 
 
