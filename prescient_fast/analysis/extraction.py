@@ -110,9 +110,8 @@ def extract(
         arrays = _in_memory(parts)
     else:
         options = (names, dtype, column, group_by, per, continuous, tokenize, encoding, half, initial_state)
-        arrays = save_states(
-            parts, Path(out), names, job_for("extract", model, text, changes, options), overwrite
-        )
+        job = job_for("extract", model, text, changes, options)
+        arrays = save_states(parts, Path(out), names, job, overwrite)
     return (arrays, like(text, concatenate(tables))) if return_tokens else arrays
 
 
@@ -131,9 +130,8 @@ def _text_states(
                 table = {name: take(column, kept) for name, column in table.items()}
             for span, rows in reader.states(tokens, stimuli.continuous, progress.advance):
                 if per == "word":
-                    at = reader.on_device(
-                        kept[slice(*kept.searchsorted([span.start, span.stop]))] - span.start
-                    )
+                    first, stop = kept.searchsorted([span.start, span.stop])
+                    at = reader.on_device(kept[first:stop] - span.start)
                     rows = {name: states[at] for name, states in rows.items()}
                 yield table, rows
                 table = None

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from prescient_fast.analysis.delimited import name_key
 from prescient_fast.analysis.tables import Columns, cells_of, take
 from prescient_fast.errors import UserError
 
-NAMES_A_VERSION = re.compile(r"(cond|condition|subj|subject|participant|worker)[ _.-]?(id|name)?").fullmatch
+NAMES_A_CONDITION = re.compile(r"cond(ition)?[ _.-]?(id|name)?").fullmatch
+NAMES_A_READER = re.compile(r"(subj|subject|participant|worker)[ _.-]?(id|name)?").fullmatch
 
 
 def number_groups(columns: Columns, keys: list[str], rows: int) -> np.ndarray:
@@ -30,14 +32,16 @@ def first_rows(groups: np.ndarray) -> np.ndarray:
 def is_constant(column: Any, groups: np.ndarray) -> bool:
     """Whether `column` never changes within a group."""
     cells = cells_of(column)
-    return cells == take(cells, first_rows(groups)[groups])
+    with suppress(ValueError):  # cells that hold arrays cannot be compared
+        return cells == take(cells, first_rows(groups)[groups])
+    return False
 
 
 def refuse_mixed_versions(columns: Columns, text: str, keys: list[str], groups: np.ndarray) -> None:
     """An item's conditions, or its copies for each reader, are texts of their own."""
     for name, column in columns.items():
-        is_label = name != text and NAMES_A_VERSION(name_key(name)) and None not in cells_of(column)
-        if is_label and not is_constant(column, groups):
+        is_label = name != text and (NAMES_A_CONDITION(name_key(name)) or NAMES_A_READER(name_key(name)))
+        if is_label and None not in cells_of(column) and not is_constant(column, groups):
             raise UserError(
                 f"rows that differ in {name!r} would be joined into one text: use --group-by "
                 f"{','.join(map(str, [*keys, name]))}, or rename that column if they do belong together"

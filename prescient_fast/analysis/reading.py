@@ -67,9 +67,8 @@ class Reader:
     ) -> Iterator[tuple[slice, dict[str, Tensor]]]:
         """Every token's rows, a batch at a time. Sentences start from the state after `<eos>`."""
         start = self.end if continuous else self.after_eos
-        for span, rows, owners in self.read(
-            symbols_of(self.patches, tokens), tokens.sequences(continuous), start, report
-        ):
+        symbols, lengths = symbols_of(self.patches, tokens), tokens.sequences(continuous)
+        for span, rows, owners in self.read(symbols, lengths, start, report):
             if len(shared := np.flatnonzero(owners != np.arange(len(owners)))):
                 targets, sources = self.on_device(np.stack([shared, owners[shared]]))
                 for table in rows.values():
@@ -77,11 +76,7 @@ class Reader:
             yield span, rows
 
     def read(
-        self,
-        symbols: np.ndarray,
-        lengths: np.ndarray,
-        start: list[State],
-        report: Report,
+        self, symbols: np.ndarray, lengths: np.ndarray, start: list[State], report: Report
     ) -> Iterator[Batch]:
         """Read sequences of `lengths`, each from `start`."""
         ends, first = lengths.cumsum(), 0
@@ -89,9 +84,8 @@ class Reader:
             begin = int(ends[first] - lengths[first])
             stop = min(first + self.batch_size, int(ends.searchsorted(begin + self.batch_tokens, "right")))
             if stop > first:
-                yield self._batch(
-                    symbols, slice(begin, int(ends[stop - 1])), lengths[first:stop], start, report
-                )
+                span = slice(begin, int(ends[stop - 1]))
+                yield self._batch(symbols, span, lengths[first:stop], start, report)
             else:  # too long for one batch
                 for cut in range(begin, ends[first], self.batch_tokens):
                     span = slice(cut, min(cut + self.batch_tokens, int(ends[first])))

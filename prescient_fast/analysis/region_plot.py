@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from prescient_fast.analysis.delimited import name_key
 from prescient_fast.analysis.fragments import NAMES_A_REGION
+from prescient_fast.analysis.groups import NAMES_A_READER
 from prescient_fast.analysis.stimuli import Rows, Stimuli
 from prescient_fast.analysis.tables import cells_of
 from prescient_fast.analysis.tokens import places
@@ -23,23 +25,23 @@ MARKERS = "osD^vP<>X*"  # so that the lines differ in grey too
 
 
 class RegionPlot:
-    """Of the grouping columns, one names the item and the others its condition."""
+    """Of the grouping columns, one names the item, one may name its reader, and the others its condition."""
 
     def __init__(self, rows: Rows, path: Path) -> None:
         assert rows.keys
         self.path, cells = path, {name: cells_of(column) for name, column in rows.columns.items()}
-        item = next((key for key in rows.keys if "item" in name_key(key)), rows.keys[0])
-        self.factors = [key for key in rows.keys if key != item]
-        self.items, self.item_name = cells[item], str(item)
+        keys = [key for key in rows.keys if not NAMES_A_READER(name_key(key))] or rows.keys
+        item = next((key for key in keys if "item" in name_key(key)), keys[0])
+        self.items, self.sentences = cells[item], rows.sentence.tolist()
+        self.factors = [key for key in keys if key != item]
         self.conditions = [
             ", ".join(str(cells[key][row]) for key in self.factors) for row in range(len(rows.texts))
         ]
         place = np.empty_like(rows.sentence)
         place[rows.sentence.argsort(kind="stable")] = places(np.bincount(rows.sentence))
-        labels = (
-            name for name in cells if NAMES_A_REGION(name_key(name)) and name not in (rows.column, *rows.keys)
-        )
-        label = next(labels, None)
+        others = [name for name in cells if name not in (rows.column, *rows.keys)]
+        labels = [name for name in others if NAMES_A_REGION(name_key(name))]
+        label = max(labels, key=lambda name: "region" in name_key(name), default=None)
         self.regions = (place + 1).tolist() if label is None else cells[label]
         self.region_name = "Row of the text" if label is None else str(label)
         found: dict[Any, list[int]] = defaultdict(list)
@@ -56,13 +58,19 @@ class RegionPlot:
         """For each condition, (2, regions): the mean over items, and half the width of its 95% interval."""
         from scipy.special import stdtrit
 
-        sums: dict[tuple[str, Any], dict[Any, float]] = defaultdict(lambda: defaultdict(float))
+        sums: dict[tuple[str, Any], dict[Any, dict[int, float]]] = defaultdict(
+            dict
+        )  # by item, then by reader
         for row in np.flatnonzero(filled).tolist():
-            sums[self.conditions[row], self.regions[row]][self.items[row]] += surprisals[row]
+            copies = sums[self.conditions[row], self.regions[row]].setdefault(
+                self.items[row], defaultdict(float)
+            )
+            copies[self.sentences[row]] += surprisals[row]
         lines = {condition: np.full((2, len(self.order)), np.nan) for condition in self.conditions}
         for condition, line in lines.items():
             for index, region in enumerate(self.order):
-                if count := len(values := list(sums[condition, region].values())):
+                values = [fmean(copies.values()) for copies in sums[condition, region].values()]
+                if count := len(values):
                     line[0, index] = np.mean(values)
                 if count > 1:
                     line[1, index] = stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / count**0.5
@@ -78,10 +86,9 @@ class RegionPlot:
             shift = 0.3 * ((index + 0.5) / len(lines) - 0.5)  # so that the intervals do not hide each other
             drawn.append(axes.errorbar(at + shift, means, halves, marker=MARKERS[index], capsize=3))
         names = [_label(region) for region in self.order]
-        slant: dict[str, Any] = (
-            {"rotation": 30, "ha": "right"} if len(names) * max(map(len, names)) > 70 else {}
-        )
-        axes.set_xticks(at, names, **slant)
+        axes.set_xticks(at, names)
+        if len(names) * max(map(len, names), default=0) > 70:  # characters that fit side by side
+            axes.set_xticks(at, names, rotation=30, ha="right")
         axes.set(xlabel=_label(self.region_name), ylabel="Surprisal (bits)")
         axes.set_title(
             f"Means and 95% intervals over {len(set(self.items)):,} items", loc="left", fontsize=10

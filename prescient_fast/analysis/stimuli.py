@@ -1,5 +1,6 @@
 """What a user asks to have read: lines of text, or a table whose rows are sentences or their parts."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -127,7 +128,7 @@ def texts_of(columns: Columns, column: str) -> list[str]:
 
 
 def find_columns(columns: Columns, names: Names) -> list[str]:
-    parts = [names] if isinstance(names, str) else names
+    parts = [names] if isinstance(names, str | int) else names
     split = ([part] if part in columns or not isinstance(part, str) else part.split(",") for part in parts)
     return list(dict.fromkeys(find_column(columns, name) for part in split for name in part if name != ""))
 
@@ -137,6 +138,9 @@ def _lines(text: Text, continuous: bool, encoding: str) -> Iterable[str]:
     if isinstance(text, Path):
         refuse_table(text, encoding)
         lines: Iterable[str] = read_lines(text, encoding)
+    elif isinstance(text, io.TextIOWrapper):
+        refuse_table(Path(str(getattr(text, "name", ""))), text.encoding)
+        lines = text
     elif not isinstance(text, str):
         return _checked(text)
     elif os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long sentence)

@@ -88,15 +88,14 @@ class Scorer:
         self.progress.expect(tokens)
         parts = []
         for span, rows, owners in reader.read(before, lengths, start, report):
-            targets = reader.on_device(symbols[span, 0])
-            part = self._nats(
-                rows.pop(FEATURES), owners, self.model.output_bias, targets, self.entropy, report
-            )
-            for n, (name, bias) in self.modules.items():
-                later = self._nats(*self._delayed(rows.pop(name), owners, n), bias, targets, False, report)
-                part[f"surprisal_{n}"] = later["surprisal"].masked_fill(
-                    reader.on_device(positions[span] < n), math.nan
+            targets, bias = reader.on_device(symbols[span, 0]), self.model.output_bias
+            part = self._nats(rows.pop(FEATURES), owners, bias, targets, self.entropy, report)
+            for n, (name, own_bias) in self.modules.items():
+                later = self._nats(
+                    *self._delayed(rows.pop(name), owners, n), own_bias, targets, False, report
                 )
+                too_early = reader.on_device(positions[span] < n)
+                part[f"surprisal_{n}"] = later["surprisal"].masked_fill(too_early, math.nan)
             parts.append(part)
         return {name: torch.cat([part[name] for part in parts])[reader.on_device(back)] for name in parts[0]}
 

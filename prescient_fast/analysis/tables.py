@@ -57,7 +57,8 @@ def cells_of(column: Any) -> list[Any]:
     """A column as a list, with None for what is missing."""
     if hasattr(column, "isna"):
         column = np.where(column.isna(), np.array(None), column.to_numpy(dtype=object))
-    return [None if cell != cell or cell == "" else cell for cell in column]  # NaN differs from itself
+    kinds = (str, float, np.floating)  # NaN differs from itself
+    return [None if isinstance(cell, kinds) and (cell == "" or cell != cell) else cell for cell in column]
 
 
 def take(column: Any, rows: np.ndarray) -> Any:

@@ -4,12 +4,13 @@ import math
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from prescient_fast.commands import analysis_options as shared
 from prescient_fast.commands import options
+from prescient_fast.corpus.display import printable
 
 
 def pairs(
@@ -63,10 +64,26 @@ def pairs(
         )
         if saved:
             saved.add(rows | {"correct": [None if math.isnan(hit) else int(hit) for hit in rows["correct"]]})
-    with table_output(None, job, overwrite) as printed:
-        printed.add(accuracy)
+    if sys.stdout.isatty():
+        _show(accuracy)
+    else:
+        with table_output(None, job, overwrite) as printed:
+            printed.add(accuracy)
     if left_out := accuracy["unknown"][0]:
         print(
             f"left out {left_out:,} of {len(rows['good']):,} pairs, which differ in an unknown word",
             file=sys.stderr,
         )
+
+
+def _show(accuracy: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headings = ("Accuracy", "95% interval", "Correct", "Pairs", "Unknown")
+    table = Table(Column(overflow="fold"), *(Column(heading, justify="right") for heading in headings))
+    for group, share, low, high, *counts in zip(*accuracy.values(), strict=True):
+        shares = ("", "") if math.isnan(share) else (f"{share:.1%}", f"{low:.1%} to {high:.1%}")
+        table.add_row(Text(printable(group)), *shares, *(f"{count:,}" for count in counts))
+    Console().print(table)

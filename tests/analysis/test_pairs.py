@@ -1,4 +1,5 @@
 import io
+import sys
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,13 @@ def test_a_tie_is_not_correct_and_unknown_words_win_nothing(run, write, model_fo
     saved = pd.read_csv(tmp_path / "out.tsv", sep="\t", dtype=str, keep_default_na=False)
     assert list(saved.correct) == ["0", "", "", "1"]
     assert run("pairs", model_folder, write(table.to_csv(index=False)), "--by", "UID") == printed
+
+
+def test_a_terminal_gets_a_table_in_which_labels_stay_text(run, write, model_folder, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    table = write("sentence_good,sentence_bad,kind\ncat,cat,[/b]\x1b[2J\n")
+    printed = run("pairs", model_folder, table, "--by", "kind").out
+    assert "0.0% to 79.3%" in printed and r"[/b]\x1b[2J" in printed
 
 
 @pytest.mark.parametrize(

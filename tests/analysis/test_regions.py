@@ -147,13 +147,14 @@ def test_bad_requests_name_their_cause(table, options, cause):
 
 def test_the_plot_shows_means_and_intervals_over_items(tmp_path):
     table = pd.concat([REGIONS.assign(item=item) for item in range(3)])
-    rows = read_stimuli(table, "text", "condition,item").rows
-    bits = np.random.default_rng(0).random(len(table))
+    table = pd.concat([table.assign(subject=subject) for subject in "st"])
+    rows = read_stimuli(table, "text", "subject,condition,item").rows
+    bits = np.tile(np.random.default_rng(0).random(18), 2)
     plot = RegionPlot(rows, tmp_path / "plot.png")
     lines = plot.means(bits, table.text.notna().to_numpy())
     assert (plot.order, list(lines)) == (["subject", "verb", "end"], ["a", "b"])
     mean, half = lines["b"][:, 2]
-    interval = stats.ttest_1samp(bits[5::6], 0).confidence_interval()
+    interval = stats.ttest_1samp(bits[5:18:6], 0).confidence_interval()
     np.testing.assert_allclose([mean - half, mean + half], interval)
     assert np.isnan(lines["a"][:, 1]).all()
 

@@ -100,6 +100,8 @@ def test_an_ambiguous_table_is_refused_with_its_cause(refusal, write, model_fold
 def test_a_table_is_never_scored_as_lines(write, name, content, cause):
     with pytest.raises(UserError, match=cause):
         score(tiny_model(), write(content, name))
+    with pytest.raises(UserError, match=cause), write(content, name).open() as file:
+        score(tiny_model(), file)
 
 
 def test_json_lines_are_a_table(tmp_path):
