@@ -140,11 +140,11 @@ def _read(record: Path) -> dict[str, list[Entry]]:
 
 def _files(path: Path | str | None, skipped: list[Path]) -> list[Path]:
     """An input that is missing is left to its reader, which says so better."""
-    if path is None or not os.path.exists(path := Path(path)):  # noqa: PTH110 (Path.exists may raise)
+    if path is None or not Path(path).exists():
         return []
-    if not path.is_dir():
-        return [path]
-    files = (file for file in sorted(path.iterdir()) if file.is_file() and file.name != RECORD)
+    if not Path(path).is_dir():
+        return [Path(path)]
+    files = (file for file in sorted(Path(path).iterdir()) if file.is_file() and file.name != RECORD)
     return [file for file in files if not any(map(file.samefile, skipped))]
 
 

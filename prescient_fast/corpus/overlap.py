@@ -5,7 +5,6 @@ which survive a shuffle. An even sample of the one is looked for in all of the o
 """
 
 import math
-import zlib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
@@ -54,9 +53,9 @@ def check_overlap(parts: Mapping[str, Part], limit: float) -> list[str]:
 def find_overlaps(parts: Mapping[str, Part]) -> Iterator[Overlap]:
     run = _run_length(parts["train"])
     samples = {name: _sample(parts[name], run) for name in KEPT_APART}
-    wanted = np.unique(np.concatenate([sample.ravel() for sample in samples.values()]))
+    wanted = np.unique(np.concatenate([[np.uint64(0)], *(sample.ravel() for sample in samples.values())]))
     for other, part in parts.items():
-        found = _found(wanted[wanted != 0], part, run)
+        found = _found(wanted, part, run)
         for name, sample in samples.items():
             if other in KEPT_APART[name]:
                 text = parts[name].text
@@ -74,8 +73,10 @@ def _run_length(train: Part) -> int:
 
 
 def _sample(part: Part, run: int) -> np.ndarray:
+    """(2, places): the hashes of the run that starts at each place, and of its line."""
     step = math.ceil(sum(stop - start for start, stop in part.articles) / SAMPLE)
-    return np.concatenate([hashes[:, ::step].copy() for hashes in _hashes(part, run)], 1)
+    chunks = ((runs, np.repeat(lines, lengths)) for runs, lines, lengths in _hashes(part, run))
+    return np.concatenate([np.stack([runs[::step], lines[::step]]) for runs, lines in chunks], 1)
 
 
 def _found(wanted: np.ndarray, part: Part, run: int) -> np.ndarray:
@@ -83,29 +84,26 @@ def _found(wanted: np.ndarray, part: Part, run: int) -> np.ndarray:
     shift = np.uint64(64 - FILTER_BITS)
     likely, found = np.zeros(1 << FILTER_BITS, bool), np.zeros(len(wanted), bool)
     likely[wanted >> shift] = True
-    for hashes in _hashes(part, run):
-        candidates = hashes[likely[(hashes >> shift).view(np.int64)] & (hashes != 0)]
+    for runs, lines, _ in _hashes(part, run):
+        hashes = np.concatenate([runs, lines])
+        candidates = np.sort(hashes[likely.take((hashes >> shift).view(np.int64))])
         places = np.searchsorted(wanted, candidates).clip(max=len(wanted) - 1)
         found[places[wanted[places] == candidates]] = True
-    return wanted[found]
+    return wanted[found & (wanted != 0)]
 
 
-def _hashes(part: Part, run: int) -> Iterator[np.ndarray]:
-    """(2, words): the hashes of the run that each word starts and of its line, or 0 where that is short."""
-    folded = (word.casefold().encode(errors="replace") for word in part.text.words)
-    codes = np.fromiter(map(zlib.crc32, folded), np.uint64, len(part.text.words))
+def _hashes(part: Part, run: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The hash of the run from each word, and each line's hash and length. What is too short has 0."""
     powers, inverses = _powers()
     for tokens in part.text.strides(part.joined_spans(), CHUNK):
-        words, breaks = codes[tokens[tokens != 0]], np.flatnonzero(tokens == 0)
+        words, breaks = part.text.word_hashes.take(tokens[tokens != 0]), np.flatnonzero(tokens == 0)
         # With these sums, the polynomial hash of any span is one difference and one product.
-        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(words * powers[: len(words)])])
-        hashes = np.zeros((2, len(words)), np.uint64)
+        sums = np.pad(np.cumsum(words * powers[: len(words)]), (1, 0))
         runs = sums[run:] - sums[:-run]
-        hashes[0, : len(runs)] = runs * inverses[: len(runs)]
+        runs = np.pad(runs * inverses[: len(runs)], (0, len(words) - len(runs)))
         edges = np.concatenate([[0], breaks - np.arange(len(breaks)), [len(words)]])
         lengths = np.diff(edges)
-        hashes[1] = np.repeat(np.diff(sums[edges]) * inverses[edges[:-1]] * (2 * lengths >= run), lengths)
-        yield hashes
+        yield runs, np.diff(sums[edges]) * inverses[edges[:-1]] * (2 * lengths >= run), lengths
 
 
 @cache

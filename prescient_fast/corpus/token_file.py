@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +46,12 @@ class TokenFile:
             raise UserError(f"{source.name} is empty")
         if source.expected_tokens not in (None, self.length):
             raise UserError(f"{source.name} has {self.length:,} tokens, not {source.expected_tokens:,}")
+
+    @cached_property
+    def word_hashes(self) -> np.ndarray:
+        """By id. They are the same in every text, and in either case."""
+        folded = (word.casefold().encode(errors="replace") for word in self.words)
+        return np.fromiter(map(zlib.crc32, folded), np.uint32, len(self.words))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return np.fromfile(self.path, np.int32, stop - start, offset=4 * start)
