@@ -107,6 +107,7 @@ def _scratch(path: Path, parent: Path, name: str) -> Iterator[Path]:
     """An empty folder in `parent`, on the way to `path`. Its lock tells it from one that a kill left."""
     from filelock import FileLock
 
+    hidden = None
     try:
         parent.mkdir(parents=True, exist_ok=True)
         _sweep(parent, name)
@@ -118,6 +119,8 @@ def _scratch(path: Path, parent: Path, name: str) -> Iterator[Path]:
             (hidden / "draft").mkdir()
             yield hidden / "draft"
     except OSError as error:
+        if hidden and error.filename and hidden.name not in str(error.filename):
+            raise  # about another file, such as an input
         raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 
 

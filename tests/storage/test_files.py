@@ -39,3 +39,8 @@ def test_a_link_is_written_through(tmp_path):
 def test_a_file_does_not_replace_a_folder(tmp_path):
     with pytest.raises(UserError, match="is a folder"):
         write_text(tmp_path, "text")
+
+
+def test_an_error_about_another_file_keeps_its_name(tmp_path):
+    with pytest.raises(FileNotFoundError, match="input"), atomic_file(tmp_path / "a"):
+        (tmp_path / "input").read_text()
