@@ -83,6 +83,16 @@ def output_folder(
     write_json(folder / RECORD, {"files": {name: entries[name] for name in sorted(entries.keys() - stale)}})
 
 
+def written_by(folder: Path, command: str) -> list[str]:
+    """The files in `folder` that are still as `command` wrote them. As `names`, none of them goes stale."""
+    return [
+        name
+        for name, entries in _read(folder / RECORD).items()
+        if (folder / name).is_file() and ".." not in Path(name).parts and not Path(name).is_absolute()
+        if any(writer == command and crc == checksum(folder / name) for writer, _, crc in entries)
+    ]
+
+
 class _Claim:
     def __init__(self, job: Job, record: Path, targets: Mapping[str, Path], overwrite: bool) -> None:
         self.command, self.record, self.overwrite = job.command, record, overwrite

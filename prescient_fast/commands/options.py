@@ -12,12 +12,8 @@ Model = Annotated[
     Path, Argument(metavar="MODEL", help="A saved model's folder, such as runs/demo/models/base.")
 ]
 TextFile = Annotated[Path, Argument(metavar="TEXT", help="A file with one sentence a line, or a table.")]
-Column = Annotated[
-    str | None, Option(help="The column of a CSV or TSV table that holds the text. Its others are kept.")
-]
 Encoding = Annotated[str, Option(help="The encoding of TEXT.")]
 Continuous = Annotated[bool, Option("--continuous", help="Carry the state on from line to line.")]
-BatchSize = Annotated[int, Option(min=1, help="The most lines to read at once.")]
 Half = Annotated[bool, Option("--half", help="Compute in bf16: less exact, and meant for GPUs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[

@@ -57,10 +57,6 @@ class Tokenizer:
             joiners="@-@" in words,
         )
 
-    def takes_as_is(self, line: str) -> bool:
-        """Whether `line` is split at white space alone."""
-        return self.mode == "spaces"
-
     def split(self, line: str, known: Container[str] = ()) -> list[str]:
         return [token.text for token in self.tokens(line, known)]
 

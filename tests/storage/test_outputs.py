@@ -10,7 +10,7 @@ import pytest
 import prescient_fast
 from prescient_fast.errors import UserError
 from prescient_fast.files import files_in, write_text
-from prescient_fast.outputs import RECORD, Job, output_file, output_folder
+from prescient_fast.outputs import RECORD, Job, output_file, output_folder, written_by
 
 JOB = Job("score", ["model", "text.txt", None], {"entropy": False})
 
@@ -92,6 +92,14 @@ def test_a_folder_keeps_other_files_drops_stale_ones_and_may_move():
     with output_folder("moved", JOB, ["stale"]) as draft:
         write_text(draft / "tables/a", "")
     assert files_in(Path("moved")) == [RECORD, "notes", "tables/a"]
+
+
+def test_only_unedited_files_are_a_commands_own():
+    for name in ("kept", "edited", "deleted"):
+        in_folder(f"out/{name}", "")
+    Path("out/edited").write_text("mine")
+    Path("out/deleted").unlink()
+    assert (written_by(Path("out"), "score"), written_by(Path("out"), "pairs")) == (["kept"], [])
 
 
 def test_a_cache_that_cannot_be_written_costs_no_result(monkeypatch):
