@@ -1,5 +1,8 @@
 """`pytest benchmarks/ --benchmark`: times every contender, saves the records and prints the tables."""
 
+import statistics
+import timeit
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,8 @@ from benchmarks import records, table
 from benchmarks.harness import DEVICE, ON_GPU, finished, machine, peak_megabytes, repeats
 from prescient_fast.ops.replay import replayable
 
-MEASURED = pytest.StashKey[records.Record]()
+MEASURED = pytest.StashKey[list]()
+WAITING = pytest.StashKey[dict]()  # contenders whose row's other side is still to come
 SAVED = pytest.StashKey[bool]()
 
 
@@ -23,6 +27,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     config.option.benchmark_quiet = True  # its own table would have a line for every contender
+    config.option.benchmark_disable_gc = True  # as `timeit` does
+    config.stash[WAITING] = {}
 
 
 def pytest_collection_modifyitems(config, items):
@@ -56,12 +62,20 @@ def measure(benchmark, request):
         if not (calls and rounds):
             suited = repeats(work)
             calls, rounds = calls or suited[0], rounds or suited[1]
-        benchmark.pedantic(finished(work, calls), rounds=rounds)
         group = request.function.__name__.removeprefix("test_").replace("_", " ")
-        sides = (contender.against, contender.ours, contender.means)
-        figures = (1e3 * benchmark.stats.stats.median / calls, peak, error)
-        record = records.Record(request.node.nodeid, group, row, *sides, *figures, path, ON_GPU, machine())
-        request.node.stash[MEASURED] = record
+        place, rest = (group, row, contender.against), (peak, error, path, ON_GPU, machine())
+        record = partial(records.Record, request.node.nodeid, *place, contender.ours, contender.means)
+        # A CPU's speed drifts by more than its rows differ, so there a row's two sides take turns.
+        waiting = request.config.stash[WAITING]
+        rival, rival_work = waiting.pop(place, (None, None))
+        turns = []
+        rival_turn = rival and (lambda: turns.append(timeit.timeit(rival_work, number=calls)))
+        benchmark.pedantic(finished(work, calls), setup=rival_turn, rounds=rounds)
+        measured = request.node.stash[MEASURED] = [record(1e3 * benchmark.stats.stats.median / calls, *rest)]
+        if rival:
+            measured.append(rival._replace(milliseconds=1e3 * statistics.median(turns) / calls))
+        elif not ON_GPU and rounds > 3:
+            waiting[place] = measured[0], work
 
     return run
 
@@ -73,7 +87,8 @@ def pytest_runtest_call(item):
         path = item.config.getoption("records")
         if not (item.config.getoption("resume") or SAVED in item.config.stash):
             path.unlink(missing_ok=True)
-        records.append(path, item.stash[MEASURED])
+        for record in item.stash[MEASURED]:
+            records.append(path, record)
         item.config.stash[SAVED] = True
     return result
 

@@ -91,10 +91,10 @@ def finished(work: Work, calls: int) -> Work:
 
 
 def repeats(work: Work) -> tuple[int, int]:
-    """Calls and rounds: a round lasts about 20 ms, and long work gets fewer of them."""
+    """Calls and rounds: a round lasts about 20 ms, or 5 on a CPU, and long work gets fewer of them."""
     seconds = timeit.timeit(finished(work, 1), number=1)
-    calls = min(max(round(0.02 / seconds), 1), 200)
-    return calls, min(max(round(1 / (calls * seconds)), 3), 15 if ON_GPU else 25)
+    calls = min(max(round((0.02 if ON_GPU else 0.005) / seconds), 1), 200)
+    return calls, min(max(round(1 / (calls * seconds)), 3), 15 if ON_GPU else 50)
 
 
 @cache

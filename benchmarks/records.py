@@ -30,7 +30,8 @@ def append(path: Path, record: Record) -> None:
 
 
 def parse(lines: Iterable[str]) -> list[Record]:
-    return [Record(**json.loads(line)) for line in lines]
+    """A contender's later record replaces its earlier one."""
+    return list({record.test: record for record in (Record(**json.loads(line)) for line in lines)}.values())
 
 
 def read(path: Path) -> list[Record]:

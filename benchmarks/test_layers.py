@@ -116,7 +116,7 @@ def test_a_few_steps(measure, training, contender):
 
 
 @pytest.mark.parametrize("contender", as_called(), ids=str)
-@pytest.mark.parametrize("shape", [(200, 64, 128), (400, 16, 320 if ON_GPU else 192)], ids=str)
+@pytest.mark.parametrize("shape", [(200, 64, 128), (400, 16, 320 if ON_GPU else 128)], ids=str)
 def test_long_packed_batches(measure, shape, contender):
     """Bidirectional. On a CPU, torch's time for these grows with the square of the steps."""
     measure_lstm(measure, name(shape), contender, shape, packed=True, bidirectional=True)
@@ -130,12 +130,13 @@ def test_left_to_torch(measure, contender):
     measure_lstm(measure, f"{name(shape)}, projected", contender, shape, proj_size=64)
 
 
+@pytest.mark.skipif(not ON_GPU, reason="needs a CUDA device")
 @pytest.mark.parametrize("ours", [True, False])
 def test_first_call(measure, ours):
     """A new process with an empty kernel cache: imports, compilation, and one forward and backward pass."""
     (steps, batch, hidden), library = POSTER, "prescient_fast" if ours else "torch.nn"
     program = f"""import torch, {library}
-like = dict(device="{DEVICE}", dtype=torch.{"bfloat16" if ON_GPU else "float32"})
+like = dict(device="{DEVICE}", dtype=torch.bfloat16)
 y, _ = {library}.LSTM({hidden}, {hidden}, **like)(torch.randn({steps}, {batch}, {hidden}, **like))
 y.sum().backward(); y.cpu()"""
 
@@ -145,6 +146,4 @@ y.sum().backward(); y.cpu()"""
                 [sys.executable, "-c", program], env=os.environ | {"TRITON_CACHE_DIR": cache}, check=True
             )
 
-    measure(
-        name(POSTER), Contender("as called", ours, "bf16" if ON_GPU else "fp32"), start, calls=1, rounds=3
-    )
+    measure(name(POSTER), Contender("as called", ours, "bf16"), start, calls=1, rounds=3)

@@ -86,7 +86,8 @@ def test_a_gpus_page_shows_the_fastest_of_each_side_its_losses_and_what_failed(t
     for row, ours, milliseconds in times:
         figures_of = (milliseconds, 10 + 5 * ours, 1e-3, "", True, MACHINE)
         records.append(
-            tmp_path / campaign.RECORDS, records.Record("", "layer", row, "best", ours, "bf16", *figures_of)
+            tmp_path / campaign.RECORDS,
+            records.Record(str(milliseconds), "layer", row, "best", ours, "bf16", *figures_of),
         )
     run([stage("gpu_tests", "raise SystemExit(1)")], tmp_path)
     publish.publish(tmp_path / campaign.ARCHIVE, docs)
