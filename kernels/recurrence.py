@@ -1,22 +1,53 @@
-"""Runs a recurrence on the kernel that the tile rule picks, in as many launches as the batch needs."""
+"""Launches one pass of a recurrence, in as many launches as its batch needs."""
 
-import torch
+import os
+from importlib import import_module
+from typing import Any
 
-from prescient_fast.kernels import portable
-from prescient_fast.kernels.dot import rounded_to_tf32
-from prescient_fast.kernels.tiles import HopperTile, Plan, PortableTile
-from prescient_fast.kernels.timeline import Backward, Forward, Timeline
+import triton.language as tl
+from torch import Tensor
+
+from prescient_fast.kernels.launch import Launcher
+from prescient_fast.kernels.layer import Layer
+from prescient_fast.kernels.tile_rule import Pass, group_count
+from prescient_fast.kernels.tiles import HopperTile, PortableTile, SoloTile
+
+# From NumPy 2.4 on, Triton 3.6's interpreter cannot loop up to an ordinary integer argument.
+_loop_bound = tl.constexpr if os.environ.get("TRITON_INTERPRET") == "1" else int
 
 
-def run_recurrence(tensors: Forward | Backward, timeline: Timeline, plan: Plan) -> None:
-    with torch.cuda.device_of(tensors.gates):  # Triton launches on the current device
-        if isinstance(plan.tile, PortableTile) and plan.tile.tf32:
-            tensors = tensors._replace(weights=rounded_to_tf32(tensors.weights))
-        for first in range(0, timeline.batch, plan.sequences):
-            sequences = range(first, min(first + plan.sequences, timeline.batch))
-            if isinstance(plan.tile, HopperTile):
-                from prescient_fast.kernels import hopper  # Gluon loads only where it is used
+class Recurrence:
+    def __init__(self, chosen: Pass, layer: Layer, backward: bool) -> None:
+        self.tile, self.most, self.directions, self.backward = *chosen, layer.directions, backward
+        tile, way = self.tile, "backward" if backward else "forward"
+        # Gluon loads only where it is used.
+        module = import_module(
+            f"{__package__}.{tile.name}" + ("" if isinstance(tile, SoloTile) else f".{way}")
+        )
+        options = {"num_warps": tile.warps, "launch_cooperative_grid": tile.waits}
+        if isinstance(tile, HopperTile):
+            options["maxnreg"] = 128
+            self.descriptors = import_module(f"{__package__}.hopper").descriptors
+        elif isinstance(tile, PortableTile):
+            options["num_stages"] = tile.stages
+        self.launch = Launcher(getattr(module, f"{tile.name}_{way}"), tile, layer, **options)
+        self.group_words = tile.scratch_words(backward)
 
-                hopper.launch(tensors, timeline, sequences, plan.tile)
-            else:
-                portable.launch(tensors, timeline, sequences, plan.tile)
+    def scratch_words(self, batch: int) -> int:
+        """How many int32 it needs, all zero."""
+        return self.group_words * group_count(self.tile, batch, self.directions)
+
+    def __call__(self, exchanged: Tensor, steps: int, batch: int, *arguments: Any) -> None:
+        """`arguments` are the kernel's, up to its first group."""
+        tile = self.tile
+        extras: list[Any] = [()]
+        if isinstance(tile, HopperTile):
+            extras = [self.descriptors(exchanged, tile)]
+        elif isinstance(tile, PortableTile):
+            rounds = steps + self.backward
+            span = 1 if tile.stepwise else rounds
+            extras = [(_loop_bound(begin), _loop_bound(begin + span)) for begin in range(0, rounds, span)]
+        groups = group_count(tile, batch, self.directions)
+        for first in range(0, groups, self.most):
+            for extra in extras:
+                self.launch((tile.programs, min(self.most, groups - first)), *arguments, first, *extra)

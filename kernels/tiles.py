@@ -1,30 +1,114 @@
-"""The rule that picks a kernel and its tiles from the shape and the GPU. Nothing is tuned at run time."""
+"""Each recurrence kernel's tile: how it cuts up a layer, and the microseconds that a step of it takes.
+
+The times are lines fitted to measurements on an H100 and an H200. Only their order matters.
+"""
 
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from typing import ClassVar
 
-from prescient_fast.gpu import INTERPRETER, Gpu, describe  # noqa: F401
+FLAG_WORDS = 64  # each flag that programs wait on has a cache line to itself
+HOPPER_WIDTHS = range(256, 1153, 128)  # wider weights no longer fit in registers
 
-_PORTABLE_SHAPES = ((16, 16), (16, 32), (32, 32), (16, 64), (32, 64))  # (units, rows), most programs first
-_HOPPER_CHAINS = ((16,), (16, 16), (32, 32), (32, 32, 16))
-_HOPPER_SIZES = range(256, 1153, 128)  # wider weights no longer fit in registers
-_GRID_ROWS = 65535  # CUDA's limit on a grid's second axis
+
+@dataclass(frozen=True)
+class SoloTile:
+    name: ClassVar = "solo"
+    programs: ClassVar = 1
+    waits: ClassVar = False
+    width: int
+    rows: int  # sequences of one program: 2 or 8
+
+    @property
+    def units(self) -> int:
+        return self.width
+
+    @property
+    def warps(self) -> int:
+        return self.width // 16
+
+    def scratch_words(self, backward: bool) -> int:
+        return 0
+
+    def microseconds(self, backward: bool) -> float:
+        forward = 0.09 + self.width / 256 if self.rows == 2 else max(0.4, self.width / 88)
+        return forward * (1.3 if backward else 1)
+
+
+@dataclass(frozen=True)
+class RelayTile:
+    name: ClassVar = "relay"
+    waits: ClassVar = True
+    width: int
+    units: int  # of one program: 16 or 32
+    rows: int  # 2, 4 or 8
+
+    @property
+    def programs(self) -> int:
+        return self.width // self.units
+
+    @property
+    def warps(self) -> int:
+        return self.units // 4
+
+    def scratch_words(self, backward: bool) -> int:
+        """Two rounds of every program's share of dh."""
+        return 2 * self.width * self.rows * self.programs if backward else 0
+
+    def microseconds(self, backward: bool) -> float:
+        if backward:
+            full = 0.6 + self.width / 450 if self.units == 16 else 0.78 + self.width / 640
+            return full * {2: 0.75, 4: 0.88, 8: 1}[self.rows]
+        full = 0.9 + self.width / 512 if self.units == 16 else 1.55 + self.width / 1280
+        return full * {2: 0.9, 4: 0.99, 8: 1}[self.rows]
+
+
+@dataclass(frozen=True)
+class HopperTile:
+    name: ClassVar = "hopper"
+    units: ClassVar = 16
+    warps: ClassVar = 4  # of the gate arithmetic; the other roles add their own
+    waits: ClassVar = True
+    width: int
+    chains: tuple[int, ...]  # sequences in each of a program's independent chains
+    group: int  # 64-column copies that share one barrier
+
+    def __post_init__(self) -> None:
+        # Any other plan would compile, and then skip data.
+        sizes_fit = self.width in HOPPER_WIDTHS and self.width // 128 % self.group == 0
+        if not (sizes_fit and 1 <= len(self.chains) <= 4 and set(self.chains) <= {16, 32}):
+            raise ValueError(f"the Hopper kernels cannot run {self}")
+
+    @property
+    def programs(self) -> int:
+        return self.width // 16
+
+    @property
+    def rows(self) -> int:
+        return sum(self.chains)
+
+    def scratch_words(self, backward: bool) -> int:
+        """A flag for each courier, and eight programs' shares of dh."""
+        return 4 * FLAG_WORDS + backward * 8 * self.rows * self.width
+
+    def microseconds(self, backward: bool) -> float:
+        if backward:
+            return 2.27 + self.width / 1600 + 0.04 * (self.rows - 16)
+        return 1.5 + self.width / 1700 + 0.024 * (self.rows - 16)
 
 
 @dataclass(frozen=True)
 class PortableTile:
-    hidden: int
+    name: ClassVar = "portable"
+    width: int
     units: int  # a program owns this many units ...
     rows: int  # ... of this many sequences
     depth: int  # terms in one `dot`
     stages: int  # of the pipeline that streams the weights; 1 keeps them all on chip
-    tf32: bool
     stepwise: bool = False  # one launch per step, where the programs cannot all be resident
 
     @property
     def programs(self) -> int:
-        return self.hidden // self.units
+        return self.width // self.units
 
     @property
     def waits(self) -> bool:
@@ -39,83 +123,22 @@ class PortableTile:
     def warps(self) -> int:
         return 4 if self.units == 16 and self.rows <= 32 else 8
 
-
-@dataclass(frozen=True)
-class HopperTile:
-    hidden: int
-    chains: tuple[int, ...]  # sequences in each of a program's independent chains
-    group: int  # 64-column copies that share one barrier
-
-    def __post_init__(self) -> None:
-        # Any other plan would compile, and then skip data.
-        sizes_fit = self.hidden in _HOPPER_SIZES and self.hidden // 128 % self.group == 0
-        if not (sizes_fit and 1 <= len(self.chains) <= 4 and set(self.chains) <= {16, 32}):
-            raise ValueError(f"the Hopper kernels cannot run {self}")
-
     @property
-    def programs(self) -> int:
-        return self.hidden // 16
+    def flag_words(self) -> int:
+        """One flag for the group, and one for each of its teams."""
+        return (1 + self.programs // self.team) * FLAG_WORDS
 
-    @property
-    def rows(self) -> int:
-        return sum(self.chains)
+    def scratch_words(self, backward: bool) -> int:
+        return self.flag_words + backward * self.team * self.rows * self.width if self.waits else 0
 
-
-class Plan(NamedTuple):
-    tile: PortableTile | HopperTile
-    sequences: int  # per launch; a larger batch takes several
+    def microseconds(self, backward: bool) -> float:
+        return 1.6 + 1.1 * backward + self.width * self.units * self.rows / 163840
 
 
-def hopper_obstacle(hidden: int, itemsize: int, gpu: Gpu) -> str | None:
-    if gpu.capability != 90:
-        return "the Hopper kernel needs sm_90"
-    if itemsize != 2:
-        return "the Hopper kernel needs fp16 or bf16"
-    if hidden not in _HOPPER_SIZES:
-        return "the Hopper kernel takes 129 to 1152 units"
-    if hidden > 16 * gpu.multiprocessors:
-        return "the Hopper kernel needs a multiprocessor for every 16 units"
-    return None
+Tile = SoloTile | RelayTile | HopperTile | PortableTile
 
 
-def plan_recurrence(batch: int, hidden: int, itemsize: int, tf32: bool, gpu: Gpu) -> Plan:
-    """The smallest tile that takes the batch in one launch, or else the one that takes the most."""
-    plans = _candidates(hidden, itemsize, tf32, gpu)
-    return next((p for p in plans if p.sequences >= batch), None) or max(plans, key=lambda p: p.sequences)
-
-
-@cache
-def _candidates(hidden: int, itemsize: int, tf32: bool, gpu: Gpu) -> list[Plan]:
-    if hidden <= 64:  # one program holds the whole layer
-        return [Plan(_portable(hidden, hidden, 16, itemsize, tf32, gpu), 16 * _GRID_ROWS)]
-    tiles: list[PortableTile | HopperTile]
-    if hopper_obstacle(hidden, itemsize, gpu) is None:
-        group = max(size for size in (1, 2, 3, 4) if hidden // 128 % size == 0)
-        tiles = [HopperTile(hidden, chains, group) for chains in _HOPPER_CHAINS]
-    else:
-        tiles = [_portable(hidden, *shape, itemsize, tf32, gpu) for shape in _PORTABLE_SHAPES]
-    # Programs that wait for each other must all be resident: at most one to a multiprocessor.
-    plans = [Plan(tile, gpu.multiprocessors // tile.programs * tile.rows) for tile in tiles]
-    stepwise = _portable(hidden, 32, 32, itemsize, tf32, gpu, stepwise=True)
-    return [plan for plan in plans if plan.sequences] or [Plan(stepwise, stepwise.rows * _GRID_ROWS)]
-
-
-def _portable(
-    hidden: int, units: int, rows: int, itemsize: int, tf32: bool, gpu: Gpu, stepwise: bool = False
-) -> PortableTile:
-    room = gpu.shared_memory - 4 * units * rows * 4  # less the accumulator's trip between layouts
-    column = (4 * units + rows) * itemsize  # bytes of weights and state for each term of the product
-    # A plain fp32 `dot` is unrolled, so it stays short. The interpreter's cost is per operation.
-    tensor_cores = itemsize == 2 or tf32 or gpu is INTERPRETER
-    # With resident weights a step's whole state, and every block's address, pass through registers.
-    widest, most_cells = (384, 8192) if tf32 else (1024, 16384)
-    fits = column * hidden <= room and hidden <= widest and rows * hidden <= most_cells
-    if tensor_cores and fits and not stepwise:
-        return PortableTile(hidden, units, rows, hidden & -hidden, 1, tf32)
-    depth = min(hidden, 256 // itemsize) if tensor_cores else 16
-    while 2 * column * depth > room:
-        depth //= 2
-    return PortableTile(hidden, units, rows, depth, min(4, room // (column * depth)), tf32, stepwise)
+from prescient_fast.gpu import Gpu, describe  # noqa: E402, F401
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,10 @@ def on_gpu(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda or pretence is not None
 
 
+def capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def describe(device: torch.device) -> Gpu | None:
     """The NVIDIA GPU behind `device`, the interpreter where a user has asked for it, or else None."""
     if pretence is not None:

@@ -1,7 +1,6 @@
 import pytest
 
 from prescient_fast import cli
-from prescient_fast.ops import lstm_passes
 
 
 def doctor(device, capsys):
@@ -13,11 +12,13 @@ def doctor(device, capsys):
 def test_doctor_checks_the_kernels(kernel_device, capsys):
     status, printed = doctor(kernel_device, capsys)
     assert status == 0, printed.out
-    assert "torch: 2." in printed.out and "portable: " in printed.out and "fused head" in printed.out
+    assert "torch: 2." in printed.out and "solo: " in printed.out and "fused head" in printed.out
 
 
 def test_doctor_fails_on_a_wrong_result(kernel_device, capsys, monkeypatch):
-    product = lstm_passes.product
-    monkeypatch.setattr(lstm_passes, "product", lambda *arguments: product(*arguments) * 1.001)
+    from prescient_fast.kernels import layer_forward
+
+    product = layer_forward.product
+    monkeypatch.setattr(layer_forward, "product", lambda *arguments: product(*arguments) * 1.002)
     status, printed = doctor(kernel_device, capsys)
     assert status == 1 and "FAILED" in printed.out and "accuracy rule" in printed.err

@@ -8,10 +8,11 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from prescient_fast.kernels.gates import cell_backward, load_gates, store_gates
+from prescient_fast.kernels import bounds, cells, ranges
+from prescient_fast.kernels.gluon_tools import grid_of, neighbours, prefetch_backward, sync_threads
 from prescient_fast.kernels.hopper import ptx, roles
-from prescient_fast.kernels.hopper.roles import COURIERS, chain_count, chain_rows, chain_start, sync_threads
-from prescient_fast.kernels.timeline import row_before, step_rows
+from prescient_fast.kernels.hopper.roles import COURIERS, chain_count, chain_rows, rows_before
+from prescient_fast.kernels.timeline import FLAG_STRIDE, place, step_rows
 
 
 @gluon.jit
@@ -19,7 +20,7 @@ def _partials(
     Partial: gl.tensor, writer: gl.tensor, reader: gl.tensor, TILE: gl.constexpr, j: gl.constexpr
 ) -> gl.tensor:
     """Chain j's partial sums are (writer, reader among its eight, 16 * rows in register order)."""
-    return Partial + chain_start(TILE, j) * 8 * TILE.hidden + (writer * 8 + reader) * 16 * chain_rows(TILE, j)
+    return Partial + rows_before(TILE, j) * 8 * TILE.width + (writer * 8 + reader) * 16 * chain_rows(TILE, j)
 
 
 @gluon.jit
@@ -29,19 +30,17 @@ def _scatter(Partials: gl.tensor, share: gl.tensor, tag: gl.tensor) -> None:
     layout: gl.constexpr = gl.BlockedLayout([1, 4], [1, 32], [4, 1], [1, 0])
     share = gl.permute(gl.reshape(share, (4, 2, 8, ROWS // 8, 4, 2)), (0, 3, 2, 4, 5, 1))
     share = gl.convert_layout(gl.reshape(share, (4, 16 * ROWS)), layout, True)
-    readers = gl.arange(0, 4, gl.SliceLayout(1, layout))[:, None]
-    words = gl.arange(0, 16 * ROWS, gl.SliceLayout(0, layout))[None, :]
+    readers, words = grid_of(4, 16 * ROWS, layout)
     ptx.store_tagged(Partials + (readers * 16 * ROWS + words), share, tag)
 
 
 @gluon.jit
 def _multiplier(arguments: gl.tuple, TILE: gl.constexpr, SIDE: gl.constexpr) -> None:
     Weights, boxes, Partial, steps = arguments
-    H: gl.constexpr = TILE.hidden
+    H: gl.constexpr = TILE.width
     me = gl.program_id(0)
     outputs, terms = roles.weight_axes(TILE)
-    units = outputs // 16 * 16 + outputs % 8 * 2 + outputs % 16 // 8  # gives each thread two neighbours
-    weights = Weights + (me // 8 * 128 + SIDE * 64 + units) * 4 * H + me % 8 * (H // 2) + terms
+    weights = Weights + (me // 8 * 128 + SIDE * 64 + neighbours(outputs)) * 4 * H + me % 8 * (H // 2) + terms
     held = roles.hold_weights(weights, TILE)
     for n in range(steps):
         for j in gl.static_range(chain_count(TILE)):
@@ -58,7 +57,7 @@ def _words(ROWS: gl.constexpr) -> gl.tensor:
 def _cell_axes(first: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tuple:
     """The sequence and unit of each word that `_scatter` stores."""
     words = _words(chain_rows(TILE, j))
-    rows = first + chain_start(TILE, j) + words // 128 * 8 + words // 2 % 8
+    rows = first + rows_before(TILE, j) + words // 128 * 8 + words // 2 % 8
     return rows, gl.program_id(0) * 16 + words // 16 % 8 * 2 + words % 2
 
 
@@ -73,72 +72,110 @@ def _gather(Partial: gl.tensor, n: gl.tensor, TILE: gl.constexpr, j: gl.constexp
 
 
 @gluon.jit
-def _step(arguments: gl.tuple, dc: gl.tensor, n: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
-    Gates, Cs, DY, DGates, DH, _, Partial, stored, timeline, first = arguments
-    H: gl.constexpr = TILE.hidden
-    ROWS: gl.constexpr = chain_rows(TILE, j)
-    t = timeline[1] - 1 - n
-    first += roles.opaque_zero(n)
-    rows, units = _cell_axes(first, TILE, j)
-    row, count = step_rows(timeline, t)
-    live = rows < count
-    cells, gates = rows * H + units, rows * 4 * H + units
-    activated = load_gates(Gates + row * 4 * H + gates, live, H)
-    c_before = gl.load(Cs + row_before(timeline, t) * H + cells, live, 0.0)
-    c = gl.load(Cs + (timeline[2] + row) * H + cells, live, 0.0)
-    dy = gl.load(DY + row * H + cells, live, 0.0)
-    ends_here = rows >= step_rows(timeline, t + 1)[1]
-    dh = gl.load(DH + cells, live & ends_here, 0.0)
-
-    if n > 0:
-        dh = gl.where(ends_here, dh, _gather(Partial, n, TILE, j))
-    d_gates, dc_before = cell_backward(activated, c_before, c, dh + dy, dc, True)
-    store_gates(DGates + row * 4 * H + gates, d_gates, live, H)
-    sync_threads()
-    mbarrier.arrive(stored.index(j))
-
-    start = first + chain_start(TILE, j)
-    ahead, count = step_rows(timeline, gl.maximum(t - 2, 0))
-    roles.prefetch_rows(Gates + ahead * 4 * H, 4 * start, 4 * count, H, 4 * ROWS)
-    roles.prefetch_rows(Cs + row_before(timeline, t - 2) * H, start, count, H, ROWS)
-    roles.prefetch_rows(DY + ahead * H, start, count, H, ROWS)
-    return gl.where(live, dc_before, dc)
+def _row_maxima(values: gl.tensor) -> gl.tensor:
+    """(warps, 8 sequences), each over that warp's units, so that no warp waits for another."""
+    return gl.max(gl.max(gl.reshape(values, (4, values.shape[0] // 64, 8, 2)), 3), 1)
 
 
 @gluon.jit
-def _cells(arguments: gl.tuple, TILE: gl.constexpr) -> None:
-    _, _, _, _, DH, DC, Partial, _, timeline, first = arguments
-    dcs = ()
+def _later_bounds(arguments: gl.tuple, done: gl.tensor, sequences: gl.tensor, j: gl.constexpr) -> gl.tuple:
+    """The bounds of this round's step and of the last round's, once every program has raised them."""
+    tensors, _, _, seen, timeline, _ = arguments
+    if tensors[8] is not None:  # noqa: SIM102  (the outer test is made at compile time)
+        if done > 0:
+            mbarrier.wait(seen.index(j), done - 1 & 1)
+    n = timeline[2] - 1 - done
+    return bounds.load_bound(tensors, timeline, n, sequences), bounds.load_bound(
+        tensors, timeline, n + 1, sequences
+    )
+
+
+@gluon.jit
+def _step(
+    arguments: gl.tuple,
+    dc: gl.tensor,
+    done: gl.tensor,
+    TILE: gl.constexpr,
+    LAYER: gl.constexpr,
+    j: gl.constexpr,
+) -> gl.tensor:
+    tensors, Partial, stored, _, timeline, first = arguments
+    ROWS: gl.constexpr = chain_rows(TILE, j)
+    SCALED: gl.constexpr = tensors[8] is not None
+    UNEVEN: gl.constexpr = timeline[0] is not None and LAYER.directions == 2  # sequences begin at any step
+    n = timeline[2] - 1 - done
+    first += roles.opaque_zero(done)
+    sequences, units = _cell_axes(first, TILE, j)
+    inputs = cells.backward_inputs(tensors, timeline, n, sequences, units, LAYER)
+    bound, later_bound = _later_bounds(arguments, done, sequences, j)
+    dh = gl.zeros_like(dc)
+    if done > 0:
+        dh = _gather(Partial, done, TILE, j)
+    dh = bounds.receive(tensors, timeline, n, dh, later_bound, sequences, units, LAYER, UNEVEN)
+    d_gates, dc_before = cells.backward_step(tensors, timeline, inputs, dh, dc, not SCALED)
+    bounds.send(tensors, timeline, n, d_gates, bound, sequences, units, LAYER)
+    if SCALED:
+        top, cell = (
+            _row_maxima(ranges.largest_gate(d_gates)),
+            _row_maxima(ranges.cell_bound(dc_before, inputs[2])),
+        )
+        warps, rows = grid_of(4, 8, gl.constexpr(top.type.layout))
+        owners = first + rows_before(TILE, j) + warps // (32 // ROWS) * 8 + rows
+        bounds.raise_bound(tensors, timeline, n, top, cell, owners)
+    sync_threads()
+    mbarrier.arrive(stored.index(j))
+
+    if SCALED:
+        cells.record_gradients(tensors[6], timeline, n, d_gates, sequences, units, LAYER)
+    prefetch_backward(tensors, timeline, n - 2, first + rows_before(TILE, j), ROWS, TILE, LAYER)
+    return gl.where(sequences < step_rows(timeline, n)[1], dc_before, dc)
+
+
+@gluon.jit
+def _cells(arguments: gl.tuple, TILE: gl.constexpr, LAYER: gl.constexpr) -> None:
+    tensors, Partial, _, _, timeline, first = arguments
+    steps, batch, dcs = timeline[2], timeline[3], ()
     for j in gl.static_range(chain_count(TILE)):
-        rows, units = _cell_axes(first, TILE, j)
-        dcs = dcs + (gl.load(DC + rows * TILE.hidden + units, rows < timeline[2], 0.0),)
-    for n in range(timeline[1]):
+        sequences, units = _cell_axes(first, TILE, j)
+        DC = cells.state_gradients(tensors, timeline, sequences, units, LAYER)[1]
+        dcs = dcs + (gl.load(DC, sequences < batch, 0.0),)
+    for done in range(steps):
         before = ()
         for j in gl.static_range(chain_count(TILE)):
-            before = before + (_step(arguments, dcs[j], n, TILE, j),)
+            before = before + (_step(arguments, dcs[j], done, TILE, LAYER, j),)
         dcs = before
     for j in gl.static_range(chain_count(TILE)):
-        rows, units = _cell_axes(first, TILE, j)
-        gl.store(DH + rows * TILE.hidden + units, _gather(Partial, timeline[1], TILE, j), rows < timeline[2])
-        gl.store(DC + rows * TILE.hidden + units, dcs[j], rows < timeline[2])
+        sequences, units = _cell_axes(first + roles.opaque_zero(steps), TILE, j)
+        later_bound = _later_bounds(arguments, steps, sequences, j)[1]
+        dh = _gather(Partial, steps, TILE, j)
+        bounds.receive(tensors, timeline, -1, dh, later_bound, sequences, units, LAYER, True)
+        gl.store(
+            cells.state_gradients(tensors, timeline, sequences, units, LAYER)[1], dcs[j], sequences < batch
+        )
 
 
-@gluon.jit(do_not_specialize=["steps", "batch", "first"])
-def backward_kernel(
-    # each chain's descriptor of DGates:
-    S0: tma.tensor_descriptor, S1: tma.tensor_descriptor, S2: tma.tensor_descriptor,
-    S3: tma.tensor_descriptor,
+@gluon.jit(do_not_specialize=["steps", "batch", "first_group"])
+def hopper_backward(
     # see `Backward`:
-    Gates: gl.tensor, Weights: gl.tensor, Cs: gl.tensor, DY: gl.tensor, DGates: gl.tensor, DH: gl.tensor,
-    DC: gl.tensor,
-    Flags: gl.tensor, Partial: gl.tensor,
-    Starts: gl.tensor, steps: gl.tensor, batch: gl.tensor,  # see `Timeline`
-    first: gl.tensor,  # the launch's first sequence
-    TILE: gl.constexpr,
+    Gates: gl.tensor, Weights: gl.tensor, Cs: gl.tensor, Scales: gl.tensor, DY: gl.tensor, DCells: gl.tensor,
+    DGates: gl.tensor, Halves: gl.tensor, Tops: gl.tensor, DState: gl.tensor,
+    Scratch: gl.tensor, Resets: gl.tensor, Table: gl.tensor, steps: gl.tensor, batch: gl.tensor,
+    first_group: gl.tensor,
+    By16: tma.tensor_descriptor, By32: tma.tensor_descriptor,  # see `descriptors`
+    TILE: gl.constexpr, LAYER: gl.constexpr,
 ) -> None:  # fmt: skip
-    sources, timeline = (S0, S1, S2, S3), (Starts, steps, batch)
-    boxes = roles.inboxes(sources, TILE.hidden // 128, TILE)
+    """Scratch must be zero, which is not the first round's tag."""
+    H: gl.constexpr = TILE.width
+    tensors = (Gates, Weights, Cs, Scales, DY, DCells, DGates, Halves, Tops, DState)
+    first, reverse, steps = place(Table, steps, first_group + gl.program_id(1), TILE.rows, LAYER.directions)
+    timeline = (Table, Resets, steps, batch, reverse)
+    boxes = roles.inboxes((By16, By32), H // 128, TILE)
     stored = roles.barriers(COURIERS, 1)
-    cell_args = (Gates, Cs, DY, DGates, DH, DC, Partial, stored, timeline, first)
-    post = (sources, boxes, stored, Flags, timeline, first)
-    roles.run_roles(_cells, cell_args, _multiplier, (Weights, boxes, Partial, steps), post, TILE, True)
+    seen = roles.barriers(COURIERS, 1)  # passes on a courier's acquire
+    Flags = Scratch + (first_group + gl.program_id(1)) * (COURIERS * FLAG_STRIDE + 8 * TILE.rows * H)
+    Partial = Flags + COURIERS * FLAG_STRIDE
+    cell_args = (tensors, Partial, stored, seen, timeline, first)
+    multiplier_args = (Weights + reverse * 4 * H * H, boxes, Partial, steps)
+    column = reverse * 4 * H + gl.program_id(0) % 8 * (H // 2)
+    post = ((By16, By32), boxes, stored, None if Tops is None else seen, Flags, timeline, first, column)
+    roles.run_roles(_cells, cell_args, _multiplier, multiplier_args, post, TILE, LAYER, True)

@@ -4,16 +4,18 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from prescient_fast.kernels.gates import cell_forward, load_gates, split_gates, store_gates
+from prescient_fast.kernels import cells
+from prescient_fast.kernels.gates import split_gates
+from prescient_fast.kernels.gluon_tools import grid_of, prefetch_forward, sync_threads
 from prescient_fast.kernels.hopper import roles
-from prescient_fast.kernels.hopper.roles import COURIERS, chain_count, chain_rows, chain_start, sync_threads
-from prescient_fast.kernels.timeline import step_rows
+from prescient_fast.kernels.hopper.roles import COURIERS, chain_count, chain_rows, rows_before
+from prescient_fast.kernels.timeline import FLAG_STRIDE, place
 
 
 @gluon.jit
 def _multiplier(arguments: gl.tuple, TILE: gl.constexpr, SIDE: gl.constexpr) -> None:
     Weights, boxes, halves, multiplied, steps = arguments
-    H: gl.constexpr = TILE.hidden
+    H: gl.constexpr = TILE.width
     outputs, terms = roles.weight_axes(TILE)
     weight_rows = outputs // 16 * H + gl.program_id(0) * 16 + outputs % 16
     held = roles.hold_weights(Weights + weight_rows * H + SIDE * (H // 2) + terms, TILE)
@@ -33,83 +35,80 @@ def _cell_layout(rows: int) -> gl.BlockedLayout:
 
 @gluon.jit
 def _cell_axes(first: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tuple:
-    layout: gl.constexpr = _cell_layout(chain_rows(TILE, j))
-    rows = first + chain_start(TILE, j) + gl.arange(0, chain_rows(TILE, j), gl.SliceLayout(1, layout))
-    units = gl.program_id(0) * 16 + gl.arange(0, 16, gl.SliceLayout(0, layout))
-    return rows[:, None], units[None, :]
+    rows, units = grid_of(chain_rows(TILE, j), 16, _cell_layout(chain_rows(TILE, j)))
+    return first + rows_before(TILE, j) + rows, gl.program_id(0) * 16 + units
 
 
 @gluon.jit
-def _step(arguments: gl.tuple, c: gl.tensor, t: gl.tensor, TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
-    Gates, Bias, Hs, Cs, _, halves, multiplied, stored, timeline, first = arguments
-    H: gl.constexpr = TILE.hidden
+def _step(
+    arguments: gl.tuple, c: gl.tensor, n: gl.tensor, TILE: gl.constexpr, LAYER: gl.constexpr, j: gl.constexpr
+) -> gl.tensor:
+    tensors, halves, multiplied, stored, timeline, first, pitch, _, _ = arguments
     ROWS: gl.constexpr = chain_rows(TILE, j)
+    FAST: gl.constexpr = tensors[4] is None
     layout: gl.constexpr = _cell_layout(ROWS)
-    first += roles.opaque_zero(t)
-    rows, units = _cell_axes(first, TILE, j)
-    row, count = step_rows(timeline, t)
-    live = rows < count
-    gates = Gates + row * 4 * H + (rows * 4 * H + units)
-    cells = (timeline[2] + row) * H + (rows * H + units)
-    from_input = load_gates(gates, live, H)
-    bias = load_gates(Bias + units, units < H, H)
+    first += roles.opaque_zero(n)
+    sequences, units = _cell_axes(first, TILE, j)
+    inputs = cells.forward_inputs(tensors, timeline, n, sequences, units, LAYER)
+    bias = cells.load_bias(tensors, timeline, units, LAYER)
 
-    mbarrier.wait(multiplied.index(j), t & 1)
+    mbarrier.wait(multiplied.index(j), n & 1)
     sums = split_gates(halves[j].index(0).load(layout) + halves[j].index(1).load(layout))
     from_state = ()
     for k in gl.static_range(4):
         from_state = from_state + (gl.convert_layout(sums[k], layout, True),)
-    h, c_after, activated = cell_forward(from_state, from_input, bias, c, True)
-    gl.store(Hs + cells, h, live)
+    h, results = cells.forward_step(tensors, timeline, inputs, from_state, bias, c, units, LAYER, FAST)
+    pointers, goes_on = cells.next_state(tensors, pitch, timeline, n, sequences, units, LAYER)
+    gl.store(pointers, h, goes_on)
     sync_threads()
     mbarrier.arrive(stored.index(j))
 
-    if Cs is not None:  # after the signal: off the critical path
-        gl.store(Cs + cells, c_after, live)
-        store_gates(gates, activated, live, H)
-    ahead, count = step_rows(timeline, gl.minimum(t + 2, timeline[1] - 1))
-    roles.prefetch_rows(Gates + ahead * 4 * H, 4 * (first + chain_start(TILE, j)), 4 * count, H, 4 * ROWS)
-    return gl.where(live, c_after, c)
+    c = cells.record_step(tensors, timeline, n, results, c, sequences, units, LAYER)
+    prefetch_forward(tensors, timeline, n + 2, first + rows_before(TILE, j), ROWS, TILE, LAYER)
+    return c
 
 
 @gluon.jit
-def _cells(arguments: gl.tuple, TILE: gl.constexpr) -> None:
-    _, _, _, _, C, _, _, _, timeline, first = arguments
+def _cells(arguments: gl.tuple, TILE: gl.constexpr, LAYER: gl.constexpr) -> None:
+    tensors, _, _, _, timeline, first, _, Order, layer = arguments
     cs = ()
     for j in gl.static_range(chain_count(TILE)):
-        rows, units = _cell_axes(first, TILE, j)
-        cs = cs + (gl.load(C + rows * TILE.hidden + units, rows < timeline[2], 0.0),)
-    for t in range(timeline[1]):
+        sequences, units = _cell_axes(first, TILE, j)
+        initial = cells.carried_c(tensors, timeline, sequences, units, LAYER)
+        cs = cs + (gl.load(initial, sequences < timeline[3], 0.0),)
+    for n in range(timeline[2]):
         after = ()
         for j in gl.static_range(chain_count(TILE)):
-            after = after + (_step(arguments, cs[j], t, TILE, j),)
+            after = after + (_step(arguments, cs[j], n, TILE, LAYER, j),)
         cs = after
+    sync_threads()
     for j in gl.static_range(chain_count(TILE)):
-        rows, units = _cell_axes(first, TILE, j)
-        gl.store(C + rows * TILE.hidden + units, cs[j], rows < timeline[2])
+        sequences, units = _cell_axes(first + roles.opaque_zero(timeline[2]), TILE, j)
+        cells.record_last(tensors, timeline, Order, layer, cs[j], sequences, units, LAYER)
 
 
-@gluon.jit(do_not_specialize=["steps", "batch", "first"])
-def forward_kernel(
-    # each chain's descriptor of Hs:
-    S0: tma.tensor_descriptor, S1: tma.tensor_descriptor, S2: tma.tensor_descriptor,
-    S3: tma.tensor_descriptor,
+@gluon.jit(do_not_specialize=["steps", "batch", "layer", "first_group"])
+def hopper_forward(
     # see `Forward`:
-    Gates: gl.tensor, Weights: gl.tensor, Bias: gl.tensor, Hs: gl.tensor, Cs: gl.tensor, C: gl.tensor,
-    Flags: gl.tensor,
-    Starts: gl.tensor, steps: gl.tensor, batch: gl.tensor,  # see `Timeline`
-    first: gl.tensor,  # the launch's first sequence
-    TILE: gl.constexpr,
+    Gates: gl.tensor, Weights: gl.tensor, Bias: gl.tensor, Operands: gl.tensor, Scales: gl.tensor,
+    Cs: gl.tensor, Y: gl.tensor, Cells: gl.tensor, LastH: gl.tensor, LastC: gl.tensor,
+    Scratch: gl.tensor, Resets: gl.tensor, Table: gl.tensor, Order: gl.tensor, steps: gl.tensor,
+    batch: gl.tensor, pitch: gl.tensor, layer: gl.tensor, first_group: gl.tensor,
+    By16: tma.tensor_descriptor, By32: tma.tensor_descriptor,  # see `descriptors`
+    TILE: gl.constexpr, LAYER: gl.constexpr,
 ) -> None:  # fmt: skip
-    sources, timeline = (S0, S1, S2, S3), (Starts, steps, batch)
-    boxes = roles.inboxes(sources, TILE.hidden // 64, TILE)
+    H: gl.constexpr = TILE.width
+    tensors = (Gates, Weights, Bias, Operands, Scales, Cs, Y, Cells, LastH, LastC)
+    first, reverse, steps = place(Table, steps, first_group + gl.program_id(1), TILE.rows, LAYER.directions)
+    timeline = (Table, Resets, steps, batch, reverse)
+    boxes = roles.inboxes((By16, By32), H // 64, TILE)
     halves = ()  # the two multipliers' products, for each chain
     swizzle: gl.constexpr = gl.SwizzledSharedLayout(8, 2, 4, [1, 0])
     for j in gl.static_range(chain_count(TILE)):
         halves = halves + (gl.allocate_shared_memory(gl.float32, [2, chain_rows(TILE, j), 64], swizzle),)
     multiplied, stored = roles.barriers(COURIERS, 2), roles.barriers(COURIERS, 1)
-    cell_args = (Gates, Bias, Hs, Cs, C, halves, multiplied, stored, timeline, first)
-    post = (sources, boxes, stored, Flags, timeline, first)
-    roles.run_roles(
-        _cells, cell_args, _multiplier, (Weights, boxes, halves, multiplied, steps), post, TILE, False
-    )
+    Flags = Scratch + (first_group + gl.program_id(1)) * COURIERS * FLAG_STRIDE
+    cell_args = (tensors, halves, multiplied, stored, timeline, first, pitch, Order, layer)
+    multiplier_args = (Weights + reverse * 4 * H * H, boxes, halves, multiplied, steps)
+    post = ((By16, By32), boxes, stored, None, Flags, timeline, first, reverse * (pitch - H))
+    roles.run_roles(_cells, cell_args, _multiplier, multiplier_args, post, TILE, LAYER, False)

@@ -1,19 +1,13 @@
-"""What Gluon has no word for: prefetches, spin waits, and partial sums that carry their own flag."""
+"""What Gluon has no word for: spin waits, and partial sums that carry their own flag."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from prescient_fast.kernels.timeline import PATIENCE
+from prescient_fast.kernels.gluon_tools import SPIN
 
-_COUNT_POLLS = f"mov.u32 n, 0; SPIN: add.u32 n, n, 1; setp.gt.u32 p, n, {PATIENCE.value}; @p trap;"
-_WAIT = gl.constexpr(f"""{{ .reg .pred p; .reg .u32 n; {_COUNT_POLLS}
+_WAIT = gl.constexpr(f"""{{ .reg .pred p; .reg .u32 n; {SPIN.value}
     ld.acquire.gpu.global.s32 $0, [$1]; setp.lt.s32 p, $0, $2; @p bra SPIN;
     fence.proxy.async.global; }}""")
-
-
-@gluon.jit
-def prefetch(pointers: gl.tensor) -> None:
-    gl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -31,10 +25,10 @@ def store_tagged(pointers: gl.tensor, values: gl.tensor, tag: gl.tensor) -> None
 
 
 @gluon.constexpr_function
-def _sum_tagged_ptx(width: int, stride: int, count_polls: str) -> str:
+def _sum_tagged_ptx(width: int, stride: int, spin: str) -> str:
     words = [[f"v{part * width + i}" for i in range(width)] for part in range(8)]
     flat = [word for part in words for word in part]
-    lines = ["{ .reg .pred p; .reg .b32 v<32>, late, n;", count_polls, "mov.b32 late, 0;"]
+    lines = ["{ .reg .pred p; .reg .b32 v<32>, late, n;", spin, "mov.b32 late, 0;"]
     for k, part in enumerate(words):
         lines.append(
             f"ld.relaxed.gpu.global.v{width}.b32 {{{', '.join(part)}}}, [${width} + {4 * k * stride}];"
@@ -53,14 +47,11 @@ def _sum_tagged_constraints(width: int) -> str:
     return ",".join(["=&f"] * width + ["l"] * width + ["r"] * width)
 
 
-_COUNT_POLLS_PTX = gl.constexpr(_COUNT_POLLS)
-
-
 @gluon.jit
 def sum_tagged(pointers: gl.tensor, tag: gl.tensor, STRIDE: gl.constexpr) -> gl.tensor:
     """Sums eight parts, STRIDE words apart, once every word carries `tag`. One run a thread."""
     WIDTH: gl.constexpr = pointers.shape[0] // 128
-    code: gl.constexpr = _sum_tagged_ptx(WIDTH, STRIDE, _COUNT_POLLS_PTX)
+    code: gl.constexpr = _sum_tagged_ptx(WIDTH, STRIDE, SPIN)
     return gl.inline_asm_elementwise(
         code, _sum_tagged_constraints(WIDTH), [pointers, tag], gl.float32, False, WIDTH
     )

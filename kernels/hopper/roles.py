@@ -4,13 +4,12 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
 
+from prescient_fast.kernels.gluon_tools import grid_of
 from prescient_fast.kernels.hopper import ptx
 from prescient_fast.kernels.tiles import HopperTile
-from prescient_fast.kernels.timeline import FLAG_STRIDE, row_before, step_rows
+from prescient_fast.kernels.timeline import FLAG_STRIDE, step_rows
 
 COURIERS = gl.constexpr(4)
-
-sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed after Triton 3.6
 
 
 @gluon.constexpr_function
@@ -24,19 +23,13 @@ def chain_rows(tile: HopperTile, j: int) -> int:
 
 
 @gluon.constexpr_function
-def _rows_before(tile: HopperTile, j: int) -> int:
+def rows_before(tile: HopperTile, j: int) -> int:
     return sum(tile.chains[:j])
 
 
 @gluon.constexpr_function
 def _mma_layout(rows: int) -> gl.NVMMADistributedLayout:
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, rows, 16])
-
-
-@gluon.jit
-def chain_start(TILE: gl.constexpr, j: gl.constexpr) -> gl.tensor:
-    """Chain j's first sequence, counted from the launch's."""
-    return gl.program_id(1) * TILE.rows + _rows_before(TILE, j)
 
 
 @gluon.jit
@@ -52,9 +45,8 @@ def inboxes(sources: gl.tuple, BLOCKS: gl.constexpr, TILE: gl.constexpr) -> gl.t
     """For each chain: room for BLOCKS blocks of 64 columns, and a barrier for each group of them."""
     boxes = ()
     for j in gl.static_range(chain_count(TILE)):
-        blocks = gl.allocate_shared_memory(
-            sources[j].dtype, [BLOCKS, chain_rows(TILE, j), 64], sources[j].layout
-        )
+        source = sources[chain_rows(TILE, j) // 32]
+        blocks = gl.allocate_shared_memory(source.dtype, [BLOCKS, chain_rows(TILE, j), 64], source.layout)
         boxes = boxes + ((blocks, barriers(BLOCKS // TILE.group, 1)),)
     return boxes
 
@@ -69,16 +61,15 @@ def _announce(stored: gl.shared_memory_descriptor, flag: gl.tensor, n: gl.tensor
 def courier(post: gl.tuple, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.constexpr) -> None:
     """Tells the grid when this program's share of chain j is stored, and fetches the others' shares."""
     if j < chain_count(TILE):
-        sources, boxes, stored, Flags, timeline, first = post
+        sources, boxes, stored, seen, Flags, timeline, first, column = post
         blocks, full = boxes[j]
-        HALF: gl.constexpr = TILE.hidden // 128  # blocks that one multiplier reads
+        HALF: gl.constexpr = TILE.width // 128  # blocks that one multiplier reads
         GROUP: gl.constexpr = TILE.group
         SIDES: gl.constexpr = 1 if BACKWARD else 2
-        flag = Flags + (gl.program_id(1) * COURIERS + j) * FLAG_STRIDE
-        column = gl.program_id(0) % 8 * (TILE.hidden // 2) if BACKWARD else 0
-        for n in range(timeline[1]):
-            row = step_rows(timeline, timeline[1] - 1 - n)[0] if BACKWARD else row_before(timeline, n)
-            corner = row.to(gl.int32) + first + chain_start(TILE, j)
+        source, flag = sources[chain_rows(TILE, j) // 32], Flags + j * FLAG_STRIDE
+        for n in range(timeline[2]):
+            row = step_rows(timeline, timeline[2] - 1 - n if BACKWARD else n)[0]
+            corner = row.to(gl.int32) + first + rows_before(TILE, j)
             if BACKWARD:
                 _announce(stored.index(j), flag, n)
             for group in gl.static_range(SIDES * HALF // GROUP):
@@ -88,9 +79,9 @@ def courier(post: gl.tuple, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.co
                 for side in gl.static_range(SIDES):
                     for k in gl.static_range(side * HALF + group * GROUP, side * HALF + (group + 1) * GROUP):
                         at = [corner, column + k * 64]
-                        tma.async_copy_global_to_shared(
-                            sources[j], at, full.index(k // GROUP), blocks.index(k)
-                        )
+                        tma.async_copy_global_to_shared(source, at, full.index(k // GROUP), blocks.index(k))
+            if seen is not None:
+                mbarrier.arrive(seen.index(j))
             if not BACKWARD:
                 _announce(stored.index(j), flag, n)
 
@@ -98,17 +89,14 @@ def courier(post: gl.tuple, TILE: gl.constexpr, BACKWARD: gl.constexpr, j: gl.co
 @gluon.jit
 def weight_axes(TILE: gl.constexpr) -> gl.tuple:
     """The output and term indices of a 64 x 64 block of weights, laid out for the tensor cores."""
-    layout: gl.constexpr = gl.DotOperandLayout(0, _mma_layout(chain_rows(TILE, 0)), 2)
-    return gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None], gl.arange(0, 64, gl.SliceLayout(0, layout))[
-        None, :
-    ]
+    return grid_of(64, 64, gl.DotOperandLayout(0, _mma_layout(chain_rows(TILE, 0)), 2))
 
 
 @gluon.jit
 def hold_weights(pointers: gl.tensor, TILE: gl.constexpr) -> gl.tuple:
     """64 x H/2 weights, as a tuple of blocks in registers."""
     held = ()
-    for k in gl.static_range(TILE.hidden // 128):
+    for k in gl.static_range(TILE.width // 128):
         held = held + (gl.load(pointers + k * 64),)
     return held
 
@@ -128,22 +116,13 @@ def multiply(
     ROWS: gl.constexpr = blocks.shape[1]
     layout: gl.constexpr = _mma_layout(ROWS)
     total = gl.zeros([64, ROWS], gl.float32, layout)
-    for k in gl.static_range(TILE.hidden // 128):
+    for k in gl.static_range(TILE.width // 128):
         if k % TILE.group == 0:
             mbarrier.wait(full.index((FIRST_BLOCK + k) // TILE.group), n & 1)
         weights = gl.convert_layout(held[k], gl.DotOperandLayout(0, layout, 2), True)
         block = blocks.index(opaque_zero(n) + FIRST_BLOCK + k).permute((1, 0))
         total = warpgroup_mma(weights, block, total, is_async=True)
     return warpgroup_mma_wait(0, (total,))
-
-
-@gluon.jit
-def prefetch_rows(
-    Rows: gl.tensor, start: gl.tensor, count: gl.tensor, WIDTH: gl.constexpr, ROWS: gl.constexpr
-) -> None:
-    """Brings this program's 16 units of ROWS rows into L2. Those from `count` on do not exist."""
-    rows = gl.minimum(start + gl.arange(0, ROWS, gl.BlockedLayout([1], [32], [4], [0])), count - 1)
-    ptx.prefetch(Rows + (rows * WIDTH + gl.program_id(0) * 16))
 
 
 @gluon.jit
@@ -159,12 +138,13 @@ def run_roles(
     multiplier_args: gl.tuple,
     post: gl.tuple,
     TILE: gl.constexpr,
+    LAYER: gl.constexpr,
     BACKWARD: gl.constexpr,
 ) -> None:
-    REGISTERS: gl.constexpr = TILE.hidden // 8 + 48  # a multiplier's weights, and room to work
+    REGISTERS: gl.constexpr = TILE.width // 8 + 48  # a multiplier's weights, and room to work
     gl.warp_specialize(
         [
-            (_play, (cells, (cell_args, TILE))),
+            (_play, (cells, (cell_args, TILE, LAYER))),
             (_play, (multiplier, (multiplier_args, TILE, gl.constexpr(0)))),
             (_play, (multiplier, (multiplier_args, TILE, gl.constexpr(1)))),
             (courier, (post, TILE, BACKWARD, gl.constexpr(0))),

@@ -3,23 +3,24 @@
 import triton
 import triton.language as tl
 
-from prescient_fast.kernels.dot import dot, operand
 from prescient_fast.kernels.timeline import PATIENCE
 
 
 @triton.jit
-def signal(flag: tl.tensor) -> None:
+def signal(flag: tl.tensor, TILE: tl.constexpr) -> None:
     tl.debug_barrier()  # every warp's stores come before the one releasing thread
-    tl.atomic_add(flag, 1, sem="release", scope="gpu")
+    if TILE.waits:
+        tl.atomic_add(flag, 1, sem="release", scope="gpu")
 
 
 @triton.jit
-def wait(flag: tl.tensor, count: tl.tensor) -> None:
-    polls = 0
-    while tl.atomic_add(flag, 0, sem="acquire", scope="gpu") < count:
-        polls += 1
-        if polls > PATIENCE:
-            tl.inline_asm_elementwise("trap;", "=r,r", [polls], tl.int32, False, 1)
+def wait(flag: tl.tensor, count: tl.tensor, TILE: tl.constexpr) -> None:
+    if TILE.waits:
+        polls = 0
+        while tl.atomic_add(flag, 0, sem="acquire", scope="gpu") < count:
+            polls += 1
+            if polls > PATIENCE:
+                tl.inline_asm_elementwise("trap;", "=r,r", [polls], tl.int32, False, 1)
 
 
 @triton.jit
@@ -33,9 +34,9 @@ def hold_weights(pointers: tl.tensor, TERMS: tl.constexpr, TILE: tl.constexpr) -
 
 
 @triton.jit
-def _load_state(pointers: tl.tensor, live: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def _load_state(pointers: tl.tensor, live: tl.tensor) -> tl.tensor:
     # Other programs wrote it, so it must not come from this one's L1.
-    return operand(tl.load(pointers, live, 0.0, cache_modifier=".cg"), TILE.tf32)
+    return tl.trans(tl.load(pointers, live, 0.0, cache_modifier=".cg"))
 
 
 @triton.jit
@@ -52,11 +53,11 @@ def multiply(
     if TILE.stages == 1:
         blocks = ()
         for k in tl.static_range(TERMS // TILE.depth):  # all loads in flight before the first dot
-            blocks = blocks + (_load_state(state + k * TILE.depth, live, TILE),)
+            blocks = blocks + (_load_state(state + k * TILE.depth, live),)
         for k in tl.static_range(TERMS // TILE.depth):
-            total = dot(held[k], blocks[k], total, TILE.tf32)
+            total = tl.dot(held[k], blocks[k], total, input_precision="ieee")
     else:
         for k in range(TERMS // TILE.depth):
-            block = _load_state(state + k * TILE.depth, live, TILE)
-            total = dot(tl.load(weights + k * TILE.depth), block, total, TILE.tf32)
+            block = _load_state(state + k * TILE.depth, live)
+            total = tl.dot(tl.load(weights + k * TILE.depth), block, total, input_precision="ieee")
     return tl.trans(total)

@@ -3,49 +3,49 @@
 import triton
 import triton.language as tl
 
-from prescient_fast.kernels.gates import cell_forward, load_gates, split_gates, store_gates
+from prescient_fast.kernels import cells
+from prescient_fast.kernels.gates import split_gates
 from prescient_fast.kernels.portable.exchange import hold_weights, multiply, signal, wait
-from prescient_fast.kernels.timeline import FLAG_STRIDE, row_before, step_rows
+from prescient_fast.kernels.timeline import place, step_rows
 
 
-@triton.jit(do_not_specialize=["steps", "batch", "first", "begin", "end"])
-def forward_kernel(
+@triton.jit(do_not_specialize=["steps", "batch", "layer", "first_group", "begin", "end"])
+def portable_forward(
     # see `Forward`:
-    Gates: tl.tensor, Weights: tl.tensor, Bias: tl.tensor, Hs: tl.tensor, Cs: tl.tensor, C: tl.tensor,
-    Flags: tl.tensor,
-    Starts: tl.tensor, steps: tl.tensor, batch: tl.tensor,  # see `Timeline`
-    first: tl.tensor, begin: tl.tensor, end: tl.tensor,  # the launch's first sequence, and its steps
-    TILE: tl.constexpr,
+    Gates: tl.tensor, Weights: tl.tensor, Bias: tl.tensor, Operands: tl.tensor, Scales: tl.tensor,
+    Cs: tl.tensor, Y: tl.tensor, Cells: tl.tensor, LastH: tl.tensor, LastC: tl.tensor,
+    Scratch: tl.tensor, Resets: tl.tensor, Table: tl.tensor, Order: tl.tensor, steps: tl.tensor,
+    batch: tl.tensor, pitch: tl.tensor, layer: tl.tensor, first_group: tl.tensor,
+    begin: tl.tensor, end: tl.tensor,  # the launch's steps
+    TILE: tl.constexpr, LAYER: tl.constexpr,
 ) -> None:  # fmt: skip
-    H: tl.constexpr = TILE.hidden
+    H: tl.constexpr = TILE.width
     U: tl.constexpr = TILE.units
-    timeline = (Starts, steps, batch)
+    tensors = (Gates, Weights, Bias, Operands, Scales, Cs, Y, Cells, LastH, LastC)
+    first, reverse, steps = place(Table, steps, first_group + tl.program_id(1), TILE.rows, LAYER.directions)
+    timeline = (Table, Resets, steps, batch, reverse)
+    if TILE.waits:
+        Scratch += (first_group + tl.program_id(1)) * TILE.flag_words
     units = (tl.program_id(0) * U + tl.arange(0, U))[None, :]
-    rows = (first + tl.program_id(1) * TILE.rows + tl.arange(0, TILE.rows))[:, None]
+    sequences = (first + tl.arange(0, TILE.rows))[:, None]
     terms = tl.arange(0, TILE.depth)[None, :]
-    cells = rows * H + units
     outputs = tl.arange(0, 4 * U)[:, None]
-    weights = Weights + (outputs // U * H + tl.program_id(0) * U + outputs % U) * H + terms
+    weights = Weights + ((reverse * 4 + outputs // U) * H + tl.program_id(0) * U + outputs % U) * H + terms
     held = hold_weights(weights, H, TILE)
-    bias = load_gates(Bias + units, units < H, H)
-    c = tl.load(C + cells, rows < batch, 0.0)
-    for t in tl.range(begin, end, num_stages=1):
-        row, count = step_rows(timeline, t)
-        live = rows < count
-        gates = Gates + row * 4 * H + (rows * 4 * H + units)
-        from_input = load_gates(gates, live, H)
-        state = Hs + row_before(timeline, t) * H + (rows * H + terms)
-        if TILE.waits:
-            wait(Flags + tl.program_id(1) * FLAG_STRIDE, t * TILE.programs)
-        from_state = split_gates(multiply(state, live, weights, held, H, TILE))
-        h, c_after, activated = cell_forward(from_state, from_input, bias, c, False)
-        c = tl.where(live, c_after, c)
-        tl.store(Hs + (batch + row) * H + cells, h, live)
-        if TILE.waits:
-            signal(Flags + tl.program_id(1) * FLAG_STRIDE)
-        else:
-            tl.debug_barrier()
-        if Cs is not None:  # after the signal: off the critical path
-            tl.store(Cs + (batch + row) * H + cells, c, live)
-            store_gates(gates, activated, live, H)
-    tl.store(C + cells, c, rows < batch)
+    bias = cells.load_bias(tensors, timeline, units, LAYER)
+    c = tl.load(cells.carried_c(tensors, timeline, sequences, units, LAYER), sequences < batch, 0.0)
+    for n in tl.range(begin, end, num_stages=1):
+        inputs = cells.forward_inputs(tensors, timeline, n, sequences, units, LAYER)
+        row, count = step_rows(timeline, n)
+        state = cells.state_at(Operands, pitch, row, timeline, LAYER) + (sequences * pitch + terms)
+        wait(Scratch, n * TILE.programs, TILE)
+        from_state = split_gates(multiply(state, sequences < count, weights, held, H, TILE))
+        h, results = cells.forward_step(tensors, timeline, inputs, from_state, bias, c, units, LAYER, False)
+        pointers, goes_on = cells.next_state(tensors, pitch, timeline, n, sequences, units, LAYER)
+        tl.store(pointers, h, goes_on)
+        signal(Scratch, TILE)
+        c = cells.record_step(tensors, timeline, n, results, c, sequences, units, LAYER)
+    if TILE.stepwise:
+        tl.store(cells.carried_c(tensors, timeline, sequences, units, LAYER), c, sequences < batch)
+    tl.debug_barrier()
+    cells.record_last(tensors, timeline, Order, layer, c, sequences, units, LAYER)

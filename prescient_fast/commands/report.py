@@ -11,7 +11,8 @@ from prescient_fast.commands.options import Overwrite
 def report(
     runs: Annotated[list[Path], typer.Argument(help="Runs' folders or their results.json files.")],
     out: Annotated[
-        Path | None, typer.Option(help="A folder for the report, needed to merge. One run is redrawn where it is.")
+        Path | None,
+        typer.Option(help="A folder for the report, needed to merge. One run is redrawn where it is."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:

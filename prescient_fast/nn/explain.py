@@ -1,79 +1,85 @@
 """Says which kernel a call would run, and why no faster one."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
+from torch import nn
 
+from prescient_fast.errors import UserError
+from prescient_fast.gpu import KNOWN, pretending
 from prescient_fast.nn.cell import LSTMCell
 from prescient_fast.nn.cross_entropy import can_fuse, linear_cross_entropy
 from prescient_fast.nn.lstm import LSTM
-from prescient_fast.nn.routing import Route
+from prescient_fast.nn.routing import listeners
 from prescient_fast.ops import head
-from prescient_fast.ops.lstm_passes import plan_for, uses_tf32
-from prescient_fast.ops.precision import autocast_dtype
+
+_STOCK = "torch: this is torch's own module; `prescient_fast.convert` swaps it"
 
 
-def explain(module: Any, *inputs: Any) -> str:
-    """The path that `module(*inputs)` would take, and the reason, as "path: reason".
+def explain(module: Any, *inputs: Any, gpu: str | None = None, **keywords: Any) -> str:
+    """The path that `module(*inputs, **keywords)` would take, and the reason, as "path: reason".
 
-    `module` is an LSTM, an LSTMCell or `linear_cross_entropy`, and then nothing is run. Any other module is
+    `module` is an LSTM, an LSTMCell or `linear_cross_entropy`, and then it is not run. Any other module is
     run once, without gradients and in eval mode, and gets a line for each LSTM and cell that it calls.
+    `gpu` names a GPU, such as "H100", to answer for in place of the tensors' device.
     """
+    _on(gpu)
     if module is linear_cross_entropy:
-        return _explain_head(*inputs)
-    if isinstance(module, LSTM | LSTMCell):
-        x = inputs[0].data if isinstance(inputs[0], PackedSequence) else inputs[0]
-        return _explain_route(module.route(*inputs), x)
-    if isinstance(module, nn.LSTM | nn.LSTMCell):
-        return "torch: this is torch's own module; `prescient_fast.convert` swaps it"
-    return _explain_model(module, inputs)
+        with _on(gpu):
+            return _explain_head(*inputs)
+    if isinstance(module, LSTM | LSTMCell) and "forward" not in vars(module):  # else something wraps it
+        with _on(gpu):
+            return module.explain(*inputs, **keywords)
+    if isinstance(module, nn.LSTM | nn.LSTMCell) and not isinstance(module, LSTM | LSTMCell):
+        return _STOCK
+    return _explain_model(module, inputs, keywords, gpu)
 
 
-def _explain_route(route: Route, x: Tensor) -> str:
-    if route.obstacle is not None:
-        return f"torch: {route.obstacle}"
-    from prescient_fast.kernels.tiles import HopperTile, describe, hopper_obstacle
-
-    x = x.new_empty(route.shape.steps * route.shape.batch, 0, dtype=route.dtype)
-    tile, sequences = plan_for(x, route.shape.batch, route.shape.hidden)
-    precision = "TF32" if uses_tf32(x, route.shape.batch, route.shape.hidden) else route.dtype
-    how = f"{precision}, tiles of {tile.hidden // tile.programs} units by {tile.rows} sequences"
-    if route.shape.batch > sequences:
-        how += f", {sequences} sequences a launch"
-    if isinstance(tile, HopperTile):
-        return f"hopper: {how}"
-    if tile.stepwise:
-        return f"portable: {how}; one launch a step, as its programs cannot all be resident"
-    return f"portable: {how}; {hopper_obstacle(tile.hidden, x.itemsize, describe(x.device))}"
+def _on(gpu: str | None) -> AbstractContextManager[None]:
+    if gpu is None:
+        return nullcontext()
+    for name, description in KNOWN.items():
+        if name.replace(" ", "") in gpu.upper().replace("RTX ", "RTX").replace("-", " ").split():
+            return pretending(description, runs=False)
+    raise UserError(f"gpu must be one of {', '.join(KNOWN)}, not {gpu!r}")
 
 
-def _explain_head(input: Tensor, linear_weight: Tensor, target: Tensor) -> str:
+def _explain_head(input: torch.Tensor, linear_weight: torch.Tensor, target: torch.Tensor) -> str:
     if not can_fuse(input, linear_weight, None, target):
         return "torch: only plain tensors with one word id for each row are fused"
     if obstacle := head.size_obstacle(target.numel(), linear_weight):
         return f"torch: {obstacle}"
     obstacle = head.kernel_obstacle(input, linear_weight)
-    return f"torch, in chunks: {obstacle}" if obstacle else f"fused head: {autocast_dtype(input)}"
+    return f"torch, in chunks: {obstacle}" if obstacle else f"fused head: {input.dtype}"
 
 
-def _explain_model(model: nn.Module, inputs: tuple[Any, ...]) -> str:
+def _explain_model(
+    model: nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any], gpu: str | None
+) -> str:
     lines: dict[str, None] = {}
-    names = {
+    names: dict[nn.Module, str] = {
         module: name for name, module in model.named_modules() if isinstance(module, nn.LSTM | nn.LSTMCell)
     }
 
-    def record(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        given = dict(zip(("input", "hx"), args, strict=False)) | kwargs
-        lines[f"{names[module]}: {explain(module, given.get('input'), given.get('hx'))}"] = None
+    def note(module: nn.Module, answer: str) -> None:
+        lines[f"{names[module]}: {answer}" if names[module] else answer] = None
+
+    def listen(module: Any, *given: Any, **named: Any) -> None:
+        """Called from inside `forward`, where offloaded weights have been loaded."""
+        if module in names:
+            with _on(gpu):
+                note(module, module.explain(*given, **named))
 
     modes = {module: module.training for module in model.modules()}
-    hooks = [module.register_forward_pre_hook(record, with_kwargs=True) for module in names]
+    stock = [module for module in names if not isinstance(module, LSTM | LSTMCell)]
+    hooks = [module.register_forward_pre_hook(lambda called, _: note(called, _STOCK)) for module in stock]
+    listeners.append(listen)
     try:
         with torch.no_grad():
-            model.eval()(*inputs)
+            model.eval()(*inputs, **keywords)
     finally:
+        listeners.remove(listen)
         for hook in hooks:
             hook.remove()
         for module, training in modes.items():

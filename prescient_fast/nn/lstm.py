@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from prescient_fast.gpu import on_gpu
-from prescient_fast.nn.resets import checked_resets
-from prescient_fast.nn.routing import call_as_leaf, stock_twin
+from prescient_fast.nn.lstm_arguments import as_given, as_sequences, fit_together
+from prescient_fast.nn.routing import EXPORTED, MALFORMED, call_as_leaf, listeners, record, stock_twin
+from prescient_fast.ops.autograd import needs_gradient
+from prescient_fast.ops.backend import kernels_are_possible, recording_a_graph
+from prescient_fast.ops.lstm import on_kernels, route_of
 from prescient_fast.ops.precision import autocast_dtype
-from prescient_fast.ops.reference import LayerWeights as OldLayerWeights
-from prescient_fast.ops.stack import LayerWeights, Sequences, Stack, StackResult, State
-from prescient_fast.ops.stock import stock_stack
+from prescient_fast.ops.stack import Sequences, Stack, StackResult, State, grouped
+from prescient_fast.ops.stock import stock_stack, takes_packed
 
 
 class States(NamedTuple):
@@ -22,75 +24,103 @@ class States(NamedTuple):
     last: State
 
 
-class _Requests(threading.local):
-    def __init__(self) -> None:
-        self.open: dict[int, list[Any]] = {}
-
-
-_requests = _Requests()
+# The calls of `states` that are under way, by thread and module. `forward` leaves its answer here.
+_requests: dict[tuple[int, int], list[States]] = {}
 
 
 class LSTM(nn.LSTM):
     """`torch.nn.LSTM` on fused kernels: the same arguments, parameters, state dict and results."""
 
-    def forward(self, input: Any, hx: Any = None, *, resets: Any = None) -> Any:
+    _as_torch = True  # whether torch's own `forward` computes the same
+
+    def forward(self, input: Any, hx: Any = None, resets: Any = None) -> Any:
         """Where `resets` is set, that sequence's state is zero before that step."""
+        as_torch = resets is None and self._as_torch
+        if as_torch and type(input) is Tensor and not (kernels_are_possible(input) or _requests or listeners):
+            return super().forward(input, hx)
         if isinstance(input, torch.fx.Proxy):
-            return call_as_leaf(self, input, hx)
-        request = _requests.open.get(id(self))
-        if resets is None and request is None and type(self)._run is LSTM._run:
+            return call_as_leaf(self, input, hx, **({} if resets is None else {"resets": resets}))
+        record(self, input, hx, resets=resets)
+        request = _requests.get((threading.get_ident(), id(self))) if _requests else None
+        as_torch = as_torch and request is None
+        if as_torch and recording_a_graph():
             return super().forward(input, hx)
         self._update_flat_weights()
-        packed = isinstance(input, PackedSequence)
-        resets = None if resets is None else checked_resets(resets, input, self.batch_first)
-        unbatched = not packed and input.dim() == 2
-        if packed:
-            sequences = Sequences(input.data, input.batch_sizes, input.sorted_indices, resets)
-        elif unbatched:
-            sequences, hx = Sequences(input[:, None], resets=resets), hx and (hx[0][:, None], hx[1][:, None])
-        else:
-            sequences = Sequences(input.transpose(0, 1) if self.batch_first else input, resets=resets)
-        outputs, cells, last = self._run(sequences, hx, self._stack(sequences.x, hx, request is not None))
+        if not fit_together(self, input, hx, wide_state=not self._as_torch):
+            return self._refuse(input, hx, as_torch)
 
-        def shaped(y: Tensor) -> Any:
-            if packed:
-                return PackedSequence(y, *input[1:])
-            return y[:, 0] if unbatched else y.transpose(0, 1) if self.batch_first else y
-
+        sequences, state = as_sequences(input, hx, resets, self.batch_first)
+        result = self._run(sequences, state, self._stack(sequences.x, state, request is not None), as_torch)
+        if result is None:
+            return super().forward(input, hx)
+        outputs, cells, last = as_given(result, input, self.batch_first)
         if request is not None:
-            request[:] = tuple(map(shaped, outputs)), tuple(map(shaped, cells))
-        return shaped(outputs[-1]), (last[0][:, 0], last[1][:, 0]) if unbatched else last
+            request.append(States(outputs, cells, last))
+        return outputs[-1], last
 
-    def states(self, input: Any, hx: Any = None, *, resets: Any = None) -> States:
+    def states(self, input: Any, hx: Any = None, resets: Any = None) -> States:
         """Call the module, hooks and all, and return every layer's h and c at every step."""
-        request = _requests.open[id(self)] = []
+        key, answers = (threading.get_ident(), id(self)), list[States]()
+        _requests[key] = answers
         try:
-            output, last = self(input, hx) if resets is None else self(input, hx, resets=resets)
+            given = self(
+                input, *([] if hx is None else [hx]), **({} if resets is None else {"resets": resets})
+            )
         finally:
-            del _requests.open[id(self)]
-        return States((*request[0][:-1], output), request[1], last)
+            _requests.pop(key, None)
+        if len(answers) != 1:
+            raise RuntimeError(f"`states` needs one pass of the LSTM, and this forward made {len(answers)}")
+        if type(self).forward is not LSTM.forward:  # a subclass may return anything
+            return answers[0]
+        return States((*answers[0].outputs[:-1], given[0]), answers[0].cells, given[1])  # as hooks left them
 
-    def _run(self, sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
-        return stock_stack(sequences, state, stack)
+    def explain(self, input: Any, hx: Any = None, resets: Any = None) -> str:
+        """The path that this call would take, and the reason, as "path: reason"."""
+        if recording_a_graph():
+            return f"torch: {EXPORTED}"
+        try:
+            self._update_flat_weights()
+        except RuntimeError:  # cuDNN cannot flatten a weight of the wrong shape
+            return f"torch: {MALFORMED}"
+        if not fit_together(self, input, hx, wide_state=not self._as_torch):
+            return f"torch: {MALFORMED}"
+        sequences, state = as_sequences(input, hx, resets, self.batch_first)
+        path, reason, _ = route_of(sequences, state, self._stack(sequences.x, state, False))
+        return f"{path}: {reason}"
 
     def _stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
-        flat: list[Any] = self._flat_weights
-        count = len(flat) // (self.num_layers * (1 + self.bidirectional))
-        groups = [flat[first : first + count] for first in range(0, len(flat), count)]
-        weights = [
-            LayerWeights(*w) if self.bias else LayerWeights(w[0], w[1], None, None, *w[2:]) for w in groups
-        ]
-        dtype, dropout = _compute_dtype(x), self.dropout if self.training else 0.0
-        return Stack(weights, 1 + self.bidirectional, dtype, dtype, dropout, 0.0, every_layer)
+        directions, dtype = 1 + self.bidirectional, _compute_dtype(x)
+        weights = grouped(self._flat_weights, self.num_layers * directions)
+        return Stack(
+            weights, directions, dtype, dtype, self.dropout if self.training else 0.0, 0.0, every_layer
+        )
+
+    def _run(
+        self, sequences: Sequences, state: State | None, stack: Stack, as_torch: bool
+    ) -> StackResult | None:
+        """None leaves the call to torch's own `forward`."""
+        if not recording_a_graph() and (result := on_kernels(sequences, state, stack)):
+            return result
+        if as_torch:
+            x, batch_sizes = sequences[:2]
+            gradients = needs_gradient(x, *(state or ()), *self._flat_weights)
+            if batch_sizes is None or not takes_packed(
+                x, batch_sizes, self.hidden_size, self.proj_size > 0, gradients
+            ):
+                return None
+        return stock_stack(sequences, state, stack)
+
+    def _refuse(self, input: Any, hx: Any, as_torch: bool) -> Any:
+        """Raises torch's own error, or ours where torch has none."""
+        ragged = isinstance(input, PackedSequence) and int(input.batch_sizes.sum()) != len(input.data)
+        if not (ragged and input.data.is_cuda):  # cuDNN would read past the end
+            result = super().forward(input, hx)
+            if as_torch and not ragged:
+                return result
+        raise RuntimeError("a packed input's batch_sizes must sum to its rows" if ragged else MALFORMED)
 
     def __prepare_scriptable__(self) -> nn.Module:
         return stock_twin(self, LSTM, nn.LSTM)
-
-
-def layer_weights(lstm: nn.LSTM, layer: int = 0, reverse: bool = False) -> OldLayerWeights:
-    suffix = f"_l{layer}_reverse" if reverse else f"_l{layer}"
-    names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh") if lstm.bias else ("weight_ih", "weight_hh")
-    return OldLayerWeights(*(getattr(lstm, name + suffix) for name in names))
 
 
 def _compute_dtype(x: Tensor) -> torch.dtype:

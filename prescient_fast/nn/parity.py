@@ -8,9 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from prescient_fast.nn.convert import convert
 from prescient_fast.nn.cross_entropy import linear_cross_entropy
+from prescient_fast.ops.first_use import relative_error
+from prescient_fast.ops.precision import autocast_dtype, tf32_in_linear, tf32_in_lstm
 
 
 class Errors(NamedTuple):
@@ -24,31 +27,62 @@ class Errors(NamedTuple):
         return self.ours <= max(2 * self.stock, 1e-6)
 
 
-def relative_error(value: Tensor, exact: Tensor) -> float:
-    exact = exact.detach()
-    return ((value.detach().double() - exact).norm() / exact.norm().clamp(min=1e-300)).item()
+def _results(module: nn.Module, input: Any, hx: Any) -> dict[str, Tensor]:
+    first, second = module(input, hx)
+    if isinstance(module, nn.LSTMCell):
+        return {"h": first, "c": second}
+    return {
+        "output": first.data if isinstance(first, PackedSequence) else first,
+        "h": second[0],
+        "c": second[1],
+    }
 
 
-def lstm_errors(stock: nn.Module, input: Any, hx: Any = None, upstream: float = 1.0) -> dict[str, Errors]:
+def lstm_errors(
+    stock: nn.Module,
+    input: Any,
+    hx: Any = None,
+    upstream: float = 1.0,
+    results: Callable[[nn.Module, Any, Any], dict[str, Tensor]] = _results,
+) -> dict[str, Errors]:
     """For each output and gradient of torch's LSTM or LSTMCell `stock`, and of a converted copy."""
 
     def run(module: nn.Module, exact: bool) -> dict[str, Tensor]:
         packed = isinstance(input, PackedSequence)
         x, *state = (_leaf(t, exact) for t in (input.data if packed else input, *(hx or ())))
-        result = module(PackedSequence(x, *input[1:]) if packed else x, tuple(state) or None)
-        if isinstance(module, nn.LSTM):
-            outputs = {
-                "output": result[0].data if packed else result[0],
-                "h": result[1][0],
-                "c": result[1][1],
-            }
-        else:
-            outputs = {"h": result[0], "c": result[1]}
+        outputs = results(module, PackedSequence(x, *input[1:]) if packed else x, tuple(state) or None)
         leaves = dict(zip(("input", "h0", "c0"), (x, *state), strict=False)) | dict(module.named_parameters())
         return _with_gradients(outputs, leaves, upstream)
 
     exact, ours = copy.deepcopy(stock).double(), convert(copy.deepcopy(stock))
-    return _compare(run(ours, False), run(stock, False), run(exact, True))
+    expected = run(exact, True)
+    errors = _compare(run(ours, False), run(stock, False), expected)
+    x = input.data if isinstance(input, PackedSequence) else input
+    if autocast_dtype(x) != torch.float32 or not (
+        tf32_in_lstm if isinstance(stock, nn.LSTM) else tf32_in_linear
+    )(x):
+        return errors
+    # cuDNN takes TF32 for some products and not for others, so the yardstick is at least TF32's own error.
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False  # it would hide its products
+    try:
+        with _OperandsInTF32():
+            rounded = run(exact, True)
+    finally:
+        torch.backends.cudnn.enabled = enabled
+    return {
+        name: Errors(pair.ours, max(pair.stock, relative_error(rounded[name], expected[name])))
+        for name, pair in errors.items()
+    }
+
+
+class _OperandsInTF32(TorchDispatchMode):
+    """Rounds the operands of every fp64 matrix product to 11 bits."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if operator.overloadpacket.__name__ in ("mm", "addmm", "bmm", "baddbmm"):
+            rounded = ((t.view(torch.int64) + 2**41 & -(2**42)).view(torch.float64) for t in arguments[-2:])
+            arguments = (*arguments[:-2], *rounded)
+        return operator(*arguments, **keywords or {})
 
 
 def loss_errors(

@@ -1,30 +1,22 @@
 """What the drop-in modules share in deciding between the kernels and torch's own `forward`."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from prescient_fast.ops.backend import use_kernel
-from prescient_fast.ops.lstm import Shape
 from prescient_fast.ops.precision import autocast_dtype
 
+EXPORTED = "a trace or an export records torch's own operation"
+MALFORMED = "the arguments do not fit the module"
 
-class Route(NamedTuple):
-    """Where a call goes. With no obstacle it runs on the kernels, with this shape and in this dtype."""
-
-    obstacle: str | None
-    shape: Shape = Shape(0, 0, 0)
-    dtype: torch.dtype = torch.float32
+listeners: list[Callable[..., None]] = []  # `explain` hears of each call here
 
 
-EXPORTED = Route("a trace or an export records torch's own operation")
-MALFORMED = Route("the arguments do not fit the module")
-
-
-def runs_on_kernels(route: Route) -> bool:
-    # Even where the kernels are forced, these two must reach torch: one to be recorded, one to be refused.
-    return route.obstacle not in (EXPORTED.obstacle, MALFORMED.obstacle) and use_kernel(route.obstacle)
+def record(module: nn.Module, *inputs: Any, **keywords: Any) -> None:
+    for listen in listeners:
+        listen(module, *inputs, **keywords)
 
 
 def weight_shapes(inputs: int, hidden: int, bias: bool) -> list[tuple[int, ...]]:
@@ -48,10 +40,10 @@ def arguments_agree(
     )
 
 
-def call_as_leaf(module: nn.Module, input: torch.fx.Proxy, hx: Any) -> torch.fx.Proxy:
+def call_as_leaf(module: nn.Module, input: torch.fx.Proxy, hx: Any, **keywords: Any) -> torch.fx.Proxy:
     """`torch.fx` records torch's modules as single calls, but would trace into ours."""
     tracer: Any = input.tracer
-    return tracer.create_proxy("call_module", tracer.path_of_module(module), (input, hx), {})
+    return tracer.create_proxy("call_module", tracer.path_of_module(module), (input, hx), keywords)
 
 
 def stock_twin(module: nn.Module, ours: type[nn.Module], stock: type[nn.Module]) -> nn.Module:

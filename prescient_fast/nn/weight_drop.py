@@ -1,5 +1,7 @@
 """The language model's layer: an LSTM with DropConnect (Merity et al. 2018) and a state that stays wide."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,6 +14,7 @@ from prescient_fast.ops.stack import Sequences, Stack, StackResult, State
 class WeightDropLSTM(LSTM):
     """Computes in autocast's own dtype, and returns its state in the dtype that it was given."""
 
+    _as_torch = False
     weight_dropout = 0.0  # the share of recurrent weights dropped in training
     myopic = False  # no gradient passes from a step to the one before
 
@@ -23,10 +26,10 @@ class WeightDropLSTM(LSTM):
             dtype=dtype, state_dtype=state[1].dtype if state else dtype, weight_dropout=share
         )
 
-    def _run(self, sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
+    def _run(self, sequences: Sequences, state: State | None, stack: Stack, as_torch: bool) -> Any:
         if self.myopic and torch.is_grad_enabled():
             return self._run_myopically(sequences, state, stack)
-        return super()._run(sequences, state, stack)
+        return super()._run(sequences, state, stack, as_torch)
 
     def _run_myopically(self, sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
         """Finds every state without gradients, then takes all steps again at once, each from a constant."""
@@ -36,7 +39,7 @@ class WeightDropLSTM(LSTM):
         weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
         with torch.no_grad():
             whole = stack._replace(weights=[weights], weight_dropout=0.0, every_layer=True)
-            (output,), (cells,), last = super()._run(sequences, state, whole)
+            (output,), (cells,), last = self._run(sequences, state, whole, False)
             before = [
                 torch.cat([first.to(stack.dtype), history[:-1].to(stack.dtype)]).flatten(0, 1)
                 for first, history in zip(

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from prescient_fast.errors import UserError
-from prescient_fast.gpu import INTERPRETER, describe, only_describing
+from prescient_fast.gpu import INTERPRETER, describe, on_gpu, only_describing
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
+_MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 INTERPRETED_DTYPES: tuple[torch.dtype, ...] = (torch.float32, torch.float16)
 
@@ -20,6 +21,11 @@ def requested_backend() -> str:
     if backend not in ("auto", "triton", "torch"):
         raise UserError(f"PRESCIENT_BACKEND must be triton or torch, not {backend!r}")
     return backend
+
+
+def kernels_are_possible(x: Tensor) -> bool:
+    """A first test, cheap enough for the smallest call on a CPU."""
+    return on_gpu(x) or "PRESCIENT_BACKEND" in os.environ
 
 
 def device_obstacle(device: torch.device) -> str | None:
@@ -59,7 +65,9 @@ def unless_forced(reason: str) -> str | None:
 def recording_a_graph() -> bool:
     """Whether a trace or an export is under way. Its graph must hold torch's own operations."""
     # In torch 2.11, `is_exporting()` is also true under `torch.compile`.
-    return torch.jit.is_tracing() or torch.compiler._is_exporting_flag
+    if torch.jit.is_tracing() or torch.compiler._is_exporting_flag:
+        return True
+    return not torch.compiler.is_compiling() and torch._C._get_dispatch_mode(_MAKE_FX) is not None
 
 
 def transform_obstacle(*tensors: Tensor | None) -> str | None:

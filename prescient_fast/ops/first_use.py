@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from prescient_fast.gpu import INTERPRETER, describe, only_describing
+from prescient_fast.gpu import INTERPRETER, capturing, describe, only_describing
 
 # Ours beside torch's, and the relative error that rounding may explain.
 Check = Callable[[torch.Generator], tuple[Iterable[tuple[Tensor, Tensor]], float]]
@@ -23,14 +23,18 @@ def checking() -> bool:
     return threading.current_thread().name.startswith(_THREAD)
 
 
+def can_check(device: torch.device) -> bool:
+    """Not within another check, nor while a CUDA graph is captured, when no result can be read."""
+    return not (checking() or capturing(device))
+
+
 def first_use_obstacle(name: str, variant: Hashable, device: torch.device, check: Check) -> str | None:
     """Why the kernel `name` must not run as `variant`, or None. `check` draws only from its generator."""
     gpu = describe(device)
     key = (name, variant, device, gpu)
     if key in verdicts:
         return verdicts[key]
-    capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-    if capturing or gpu == INTERPRETER or only_describing() or checking():
+    if gpu == INTERPRETER or only_describing() or not can_check(device):
         return None
     with _lock:
         if key not in verdicts:
@@ -38,9 +42,10 @@ def first_use_obstacle(name: str, variant: Hashable, device: torch.device, check
             with ThreadPoolExecutor(1, _THREAD) as thread:
                 fault = thread.submit(_fault, check, device).result()
             verdicts[key] = fault and f"the {name} kernel {fault}"
-            if fault and (cause := fault if fault.startswith("cannot") else name) not in _warned:
-                _warned.add(cause)
-                warnings.warn(f"prescient-fast: {verdicts[key]}; a slower path runs instead", stacklevel=2)
+            if fault and (device, gpu) not in _warned:  # one cause usually stops several kernels
+                _warned.add((device, gpu))
+                advice = "A slower path runs instead; `prescient_fast.explain` says which, for each call."
+                warnings.warn(f"prescient-fast: {verdicts[key]}. {advice}", stacklevel=2)
     return verdicts[key]
 
 
@@ -53,12 +58,19 @@ def _fault(check: Check, device: torch.device) -> str | None:
             pairs, tolerance = check(torch.Generator(device).manual_seed(0))
             errors = [relative_error(ours, expected) for ours, expected in pairs]
     except torch.OutOfMemoryError:
-        raise  # says nothing about the kernel
+        return None  # says nothing about the kernel, and the user's own call may still fit
     except Exception as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        return f"cannot run here ({type(error).__name__}: {lines[-1][:200] if lines else ''})"
+        return f"cannot run here ({_summary(error)})"
     wrong = [error for error in errors if not error <= tolerance]
     return f"disagrees with torch on this GPU (relative error {wrong[0]:.1e})" if wrong else None
+
+
+def _summary(error: BaseException) -> str:
+    if error.__cause__ is not None:
+        return _summary(error.__cause__)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip(" ^")] or [""]
+    telling = next((line for line in lines if "fatal" in line), lines[-1])
+    return f"{type(error).__name__}: {telling[:200]}"
 
 
 def relative_error(value: Tensor, exact: Tensor) -> float:

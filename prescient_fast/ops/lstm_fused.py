@@ -1,70 +1,89 @@
-"""One LSTM layer on the kernels, under autograd."""
+"""A stack of LSTM layers on the recurrence kernels, as one node of autograd."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from prescient_fast.ops import reference
-from prescient_fast.ops.autograd import differentiable_gradients, needs_gradient
-from prescient_fast.ops.lstm_passes import lstm_backward, lstm_forward
-from prescient_fast.ops.packing import Packing
-from prescient_fast.ops.reference import LayerWeights, State
+from prescient_fast.ops import lstm_passes, reference
+from prescient_fast.ops.autograd import differentiable_gradients, needs_reference
+from prescient_fast.ops.lstm_passes import Job, Plan
+from prescient_fast.ops.stack import Sequences, Stack, StackResult, State, grouped
 
 
-def fused_layer(
-    x: Tensor,  # (rows, input), in time order
-    state: State,
-    weights: LayerWeights,
-    packing: Packing | None = None,  # None if every sequence has every step
-) -> tuple[Tensor, State]:
-    """Each row's h, in the dtype of `x`, and each sequence's last state, in the dtypes of `state`."""
-    inputs = (x, *state, weights.input, weights.recurrent, summed_bias(weights))
-    if needs_gradient(*inputs):
-        y, h, c = _Layer.apply(packing, *inputs)
-    else:
-        _, hs, _, c = lstm_forward(*inputs, packing.starts if packing else None, False)
-        y, h, c = _results(hs, c, state, packing)
-    return y, (h, c)
+def fused_stack(
+    sequences: Sequences, state: State | None, stack: Stack, plan: Plan, masks: list[Any] | None = None
+) -> StackResult:
+    """With a plan that has a backward pass, the results are differentiable."""
+    job, inputs = Job.of(sequences, stack, plan), contiguous_inputs(sequences, state, stack)
+    masks = draw_masks(sequences.x, stack) if masks is None else masks
+    if plan.backward is None:
+        return gathered(lstm_passes.forward(job, masks, *inputs)[0], stack)
+    return gathered(_Stack.apply(job, masks, *inputs), stack)
 
 
-def summed_bias(weights: LayerWeights) -> Tensor | None:
-    biases = [bias for bias in (weights.input_bias, weights.recurrent_bias) if bias is not None]
-    return sum(biases[1:], biases[0].float()) if biases else None
+def draw_masks(x: Tensor, stack: Stack) -> list[Tensor | None]:
+    """For each layer in turn, what dropout keeps of its input and of its recurrent weights."""
+
+    def kept(share: float, *shape: int) -> Tensor | None:
+        return torch.empty(shape, dtype=torch.bool, device=x.device).bernoulli_(1 - share) if share else None
+
+    masks, hidden = [], stack.weights[0].recurrent.shape[1]
+    for layer in range(len(stack.weights) // stack.directions):
+        masks.append(
+            kept(stack.dropout if layer else 0.0, x.numel() // x.shape[-1], stack.directions * hidden)
+        )
+        masks.append(kept(stack.weight_dropout, stack.directions, 4 * hidden, hidden))
+    return masks
 
 
-def _results(hs: Tensor, c: Tensor, state: State, packing: Packing | None) -> tuple[Tensor, Tensor, Tensor]:
-    batch, hidden = state[0].shape
-    y = hs[batch:, :hidden].contiguous()
-    h = (y[packing.last] if packing else y[-batch:]).to(state[0].dtype, copy=True)
-    c = c[:, :hidden].to(state[1].dtype).contiguous()
-    # New tensor objects: autograd forbids changing a view in place, and `torch.compile` in 2.11 loses
-    # the gradient of a result that is also an intermediate.
-    return y.detach(), h.detach(), c.detach()
+def contiguous_inputs(sequences: Sequences, state: State | None, stack: Stack) -> list[Any]:
+    """x and the resets as they lie, h and c or two None, and every parameter."""
+    x, _, _, resets = sequences
+    resets = resets if resets is None or resets.device == x.device else resets.to(x.device)
+    initial = (None, None) if state is None else (state[0].contiguous(), state[1].contiguous())
+    return [
+        x,
+        resets,
+        *initial,
+        *[w.contiguous() for weights in stack.weights for w in weights if w is not None],
+    ]
 
 
-class _Layer(torch.autograd.Function):
+def gathered(results: Sequence[Tensor], stack: Stack) -> StackResult:
+    *histories, h, c = results
+    count = len(histories) // 2 if stack.every_layer else 1
+    return StackResult(tuple(histories[:count]), tuple(histories[count:]), (h, c))
+
+
+class _Stack(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, packing: Packing | None, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Any:
-        *saved, c_last = lstm_forward(x, h, c, *weights, packing.starts if packing else None, True)
-        ctx.save_for_backward(x, h, c, *weights, *saved)
-        ctx.packing = packing
-        return _results(saved[1], c_last, (h, c), packing)
+    def forward(ctx: Any, job: Job, masks: list[Any], *inputs: Any) -> Any:
+        results, saved = lstm_passes.forward(job, masks, *inputs)
+        ctx.save_for_backward(*inputs, *masks, *saved)
+        ctx.set_materialize_grads(False)
+        ctx.job, ctx.counts = job, (len(inputs), len(inputs) + len(masks))
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> Any:
-        x, h, c, w_input, w_recurrent, bias, *saved = ctx.saved_tensors
-        batch, hidden = h.shape
-        starts, before = ctx.packing[:2] if ctx.packing else (None, None)
-        if torch.is_grad_enabled():
-            sizes = [batch] * (len(x) // batch) if starts is None else starts.diff().tolist()
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        job, (first, second), tensors = ctx.job, ctx.counts, ctx.saved_tensors
+        inputs, masks, saved = tensors[:first], tensors[first:second], tensors[second:]
+        if not needs_reference(upstream):
+            return (
+                None,
+                None,
+                *lstm_passes.backward(job, masks, saved, inputs, upstream, ctx.needs_input_grad[2:]),
+            )
 
-            def naive(x: Tensor, h: Tensor, c: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-                return reference.lstm_rows(x, sizes, (h, c), LayerWeights(*weights))
+        def naive(x: Tensor, resets: Any, h: Any, c: Any, *parameters: Tensor) -> list[Tensor]:
+            sequences = Sequences(x, job.batch_sizes, job.timeline.order, resets)
+            stack = job.stack._replace(weights=grouped(parameters, job.layers * job.stack.directions))
+            pairs = list(zip(masks[::2], masks[1::2], strict=True))
+            outputs, cells, last = reference.lstm_stack(
+                sequences, None if h is None else (h, c), stack, pairs
+            )
+            return [*outputs, *cells, *last]
 
-            return None, *differentiable_gradients(naive, (x, h, c, w_input, w_recurrent, bias), upstream)
-        needed = ctx.needs_input_grad[1:]
-        wanted = [needed[0], *needed[3:]]
-        dx, dh, dc, *others = lstm_backward(x, w_input, w_recurrent, saved, upstream, starts, before, wanted)
-        gradients = (dx, dh[:, :hidden], dc[:, :hidden], *others)  # autograd casts each to its input's dtype
-        return None, *(gradient if need else None for gradient, need in zip(gradients, needed, strict=True))
+        return None, None, *differentiable_gradients(naive, inputs, upstream)

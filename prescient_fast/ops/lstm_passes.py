@@ -1,128 +1,153 @@
-"""A layer's forward and backward pass as two operators: the recurrence kernel and the products around it.
+"""A stack's two passes over its layers, with no autograd.
 
-Sizes are padded here, so callers see only their own. `x` sets the dtype of the products.
+Its inputs are x, the resets, h, c and the parameters. Its results are the last layer's output, or each
+layer's output and then each one's cells, followed by the last h and c.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.autograd import register
-from prescient_fast.ops.precision import aligned, fit, product, tf32_in_lstm
+from prescient_fast.gpu import capturing
+from prescient_fast.ops.precision import no_autocast
+from prescient_fast.ops.stack import Sequences, Stack
 
 if TYPE_CHECKING:
-    from prescient_fast.kernels.tiles import Plan
+    from prescient_fast.kernels.layer import Masks, Timeline
+    from prescient_fast.kernels.layer_backward import BackwardPass
+    from prescient_fast.kernels.layer_forward import ForwardPass
+    from prescient_fast.kernels.tile_rule import Pass
+
+SAVED_EACH = 7  # the length of `kernels.layer.Saved`
 
 
-def padded_size(hidden: int) -> int:
-    """The layer's width inside the kernels. The added units have zero weights, and stay at zero."""
-    return 32 if hidden <= 32 else 64 if hidden <= 64 else aligned(hidden, 128)
+class Plan(NamedTuple):
+    forward: "Pass"
+    backward: "Pass | None"
+    scaled: bool  # fp32 through fp16 products
 
 
-def uses_tf32(x: Tensor, batch: int, hidden: int) -> bool:
-    """Not where torch may keep to fp32: in its cell, and in cuDNN's small products."""
-    return len(x) > batch >= 8 and hidden > 128 and tf32_in_lstm(x)
+class Job(NamedTuple):
+    """All about a call that has no gradient."""
+
+    stack: Stack  # without its weights
+    layers: int
+    hidden: int
+    passes: "list[tuple[ForwardPass, BackwardPass | None]]"  # the first layer's, and the others'
+    timeline: "Timeline"
+    batch_sizes: Tensor | None
+
+    @staticmethod
+    def of(sequences: Sequences, stack: Stack, plan: Plan) -> "Job":
+        from prescient_fast.kernels.layer import Timeline
+
+        x, batch_sizes, order, _ = sequences
+        if batch_sizes is None:
+            timeline = Timeline(None, None, x.shape[0], x.shape[1])
+        else:
+            from prescient_fast.kernels.table import device_table
+
+            sizes = batch_sizes.numpy()
+            order = order if order is None else order.contiguous()
+            timeline = Timeline(
+                device_table(sizes, x.device, capturing(x.device)), order, len(sizes), int(sizes[0])
+            )
+        layers, hidden = len(stack.weights) // stack.directions, stack.weights[0].recurrent.shape[1]
+        passes = _passes(x.shape[-1], hidden, stack.directions, stack.dtype, plan)
+        return Job(Stack([], *stack[1:]), layers, hidden, passes, timeline, batch_sizes)
 
 
-def plan_for(x: Tensor, batch: int, hidden: int) -> "Plan":
-    from prescient_fast.kernels.tiles import describe, plan_recurrence
+@cache
+def _passes(first: int, hidden: int, directions: int, dtype: torch.dtype, plan: Plan) -> list[Any]:
+    from prescient_fast.kernels.layer import Columns
+    from prescient_fast.kernels.layer_backward import BackwardPass
+    from prescient_fast.kernels.layer_forward import ForwardPass
 
-    tf32 = uses_tf32(x, batch, hidden)
-    return plan_recurrence(batch, padded_size(hidden), x.itemsize, tf32, describe(x.device))
-
-
-def _fit_gates(matrix: Tensor, hidden: int, columns: int, dtype: torch.dtype) -> Tensor:
-    """Crops or pads each gate's block of a (4 * some width, some columns) matrix."""
-    return fit(matrix.unflatten(0, (4, -1)), (4, hidden, columns), dtype).view(4 * hidden, columns)
-
-
-def _lstm_forward(
-    x: Tensor,  # (rows, input)
-    h: Tensor,  # (batch, hidden)
-    c: Tensor,
-    w_input: Tensor,
-    w_recurrent: Tensor,
-    bias: Tensor | None,  # (4 * hidden,) fp32
-    starts: Tensor | None,  # see `Packing`
-    save: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The gates, the histories of h and c, and the last c, all padded. See `kernels.timeline.Forward`."""
-    from prescient_fast.kernels.recurrence import Forward, Timeline, run_recurrence
-
-    (rows, inputs), (batch, hidden) = x.shape, h.shape
-    width, inputs = padded_size(hidden), aligned(inputs)
-    w_input = _fit_gates(w_input, width, inputs, x.dtype)
-    gates = product(fit(x, (rows, inputs), x.dtype), w_input.T, x.dtype, uses_tf32(x, batch, hidden))
-    if width > hidden:  # an infinite input would leave NaN here, and from here in every unit
-        gates.view(rows, 4, width)[:, :, hidden:].zero_()
-    bias = x.new_zeros(4, hidden, dtype=torch.float32) if bias is None else bias.reshape(4, hidden)
-    hs = x.new_empty(batch + rows, width)
-    hs[:batch] = fit(h, (batch, width), h.dtype)
-    c_last = fit(c, (batch, width), torch.float32, copy=True)
-    cs = c_last.new_empty(batch + rows if save else 0, width)
-    if save:
-        cs[:batch] = c_last
-    w_recurrent, bias = _fit_gates(w_recurrent, width, width, x.dtype), fit(bias, (4, width), torch.float32)
-    tensors = Forward(gates, w_recurrent, bias, hs, cs if save else None, c_last)
-    run_recurrence(tensors, Timeline.of(starts, rows, batch), plan_for(x, batch, hidden))
-    return gates, hs, cs, c_last
+    return [
+        (
+            ForwardPass(columns, plan.forward, dtype, plan.scaled, plan.backward is not None),
+            plan.backward and BackwardPass(columns, plan.backward, dtype, plan.scaled),
+        )
+        for columns in (Columns(inputs, hidden, directions) for inputs in (first, directions * hidden))
+    ]
 
 
-def _forward_shapes(x: Tensor, h: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    rows, batch, width, save = x.shape[0], h.shape[0], padded_size(h.shape[1]), rest[-1]
-    cells = [x.new_empty(count, width, dtype=torch.float32) for count in (batch + rows if save else 0, batch)]
-    return x.new_empty(rows, 4 * width), x.new_empty(batch + rows, width), *cells
+def forward(
+    job: Job, masks: Sequence[Any], x: Tensor, resets: Any, h: Any, c: Any, *parameters: Tensor
+) -> tuple[list[Tensor], list[Any]]:
+    """The results, and what the backward pass needs."""
+    stack, device, empty = job.stack, x.device, torch.empty
+    shape = (*x.shape[:-1], stack.directions * job.hidden)
+    state_shape = (job.layers * stack.directions, job.timeline.batch, job.hidden)
+    last = [empty(state_shape, dtype=stack.state_dtype, device=device) for _ in range(2)]
+    outputs, cells, saved = [], [], list[Any]()
+    with no_autocast(x):
+        for layer in range(job.layers):
+            run, backward = job.passes[layer > 0]
+            y = empty(shape, dtype=stack.dtype, device=device)
+            cell = empty(shape, dtype=stack.state_dtype, device=device) if stack.every_layer else None
+            own, kept = _eight(parameters, job, layer), _masks(masks, stack, layer)
+            left = run(x, resets, job.timeline, (h, c), own, kept, layer, (y, cell, last[0], last[1]))
+            if backward:
+                saved += left
+            if cell is not None:
+                outputs.append(y)
+                cells.append(cell)
+            x = y
+            del left
+    return [*(outputs or [x]), *cells, *last], saved
 
 
-def _lstm_backward(
-    x: Tensor,
-    w_input: Tensor,
-    w_recurrent: Tensor,
-    saved: list[Tensor],  # the gates and both histories
-    upstream: list[Tensor],  # the gradients of the output, the last h and the last c
-    starts: Tensor | None,
-    before: Tensor | None,  # see `Packing`
-    wanted: list[bool],  # x, w_input, w_recurrent, bias
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The gradients of x, h, c, both matrices and the bias. One that is not wanted is empty."""
-    from prescient_fast.kernels.recurrence import Backward, Timeline, run_recurrence
+def backward(
+    job: Job,
+    masks: Sequence[Any],
+    saved: Sequence[Any],
+    inputs: Sequence[Any],
+    upstream: Sequence[Any],
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
+    """The inputs' gradients, at least those that are `needed`."""
+    from prescient_fast.kernels.layer import Saved
+    from prescient_fast.kernels.layer_backward import Upstream, Wanted
 
-    (gates, hs, cs), (dy, *d_last) = saved, upstream
-    (rows, inputs), (batch, hidden), width = x.shape, d_last[0].shape, hs.shape[1]
-    tf32 = uses_tf32(x, batch, hidden)
-    dh, dc = (fit(gradient, (batch, width), torch.float32, copy=True) for gradient in d_last)
-    transposed = fit(w_recurrent.T.unflatten(1, (4, hidden)), (width, 4, width), x.dtype)
-    d_gates = torch.empty_like(gates)
-    tensors = Backward(gates, transposed, cs, fit(dy, (rows, width), x.dtype), d_gates, dh, dc)
-    run_recurrence(tensors, Timeline.of(starts, rows, batch), plan_for(x, batch, hidden))
-    del tensors, transposed
-
-    def weight_gradient(weight: Tensor, operand: Tensor) -> Tensor:
-        padded = product(d_gates.T, operand, weight.dtype, tf32)
-        return _fit_gates(padded, hidden, weight.shape[1], weight.dtype)
-
-    dx, d_input, d_recurrent, d_bias = (x.new_empty(0) for _ in wanted)
-    if wanted[0]:
-        dx = product(d_gates, _fit_gates(w_input, width, aligned(inputs), x.dtype), x.dtype, tf32)
-        dx = fit(dx, (rows, inputs), x.dtype)
-    if wanted[1]:
-        d_input = weight_gradient(w_input, fit(x, (rows, aligned(inputs)), x.dtype))
-    if wanted[2]:
-        d_recurrent = weight_gradient(w_recurrent, hs[:rows] if before is None else hs[before])
-    if wanted[3]:
-        d_bias = d_gates.sum(0, dtype=torch.float32).view(4, width)[:, :hidden].flatten()
-    return dx, dh, dc, d_input, d_recurrent, d_bias
+    (x, _, h, c, *parameters), stack, layers = inputs, job.stack, job.layers
+    *histories, d_h, d_c = upstream
+    d_last = [None if part is None else part.contiguous() for part in (d_h, d_c)]
+    d_initial = (torch.empty_like(h), torch.empty_like(c)) if needed[2] or needed[3] else (None, None)
+    between = ((*x.shape[:-1], stack.directions * job.hidden), stack.dtype)
+    each, dy, d_cells, gradients = len(parameters) // layers, histories[0], None, list[Any]()
+    with no_autocast(x):
+        for layer in reversed(range(layers)):
+            if stack.every_layer:
+                own, d_cells = histories[layer], histories[layers + layer]
+                dy = own if layer == layers - 1 else dy if own is None else dy + own
+                d_cells = None if d_cells is None else d_cells.contiguous()
+            trained = any(needed[4 + layer * each : 4 + (layer + 1) * each])
+            of_x = between if layer else (x.shape, x.dtype) if needed[0] else None
+            wanted = Wanted(of_x, d_initial, _eight(parameters, job, layer) if trained else None)
+            run: Any = job.passes[layer > 0][1]
+            left = Saved(*saved[layer * SAVED_EACH : (layer + 1) * SAVED_EACH])
+            dy, found = run(
+                left, Upstream(dy, d_cells, *d_last), job.timeline, _masks(masks, stack, layer), layer, wanted
+            )
+            gradients[:0] = [gradient for gradient in found if gradient is not None] or [None] * each
+    return [dy, None, *d_initial, *gradients]
 
 
-def _backward_shapes(x: Tensor, w_input: Tensor, w_recurrent: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    (_, _, cs), (_, dh, _), _, _, wanted = rest
-    like = (x, w_input, w_recurrent, cs.new_empty(w_input.shape[0]))
-    dx, *others = (
-        t.new_empty(t.shape) if want else x.new_empty(0) for t, want in zip(like, wanted, strict=True)
-    )
-    return dx, cs.new_empty(dh.shape[0], cs.shape[1]), cs.new_empty(dh.shape[0], cs.shape[1]), *others
+def _eight(parameters: Sequence[Tensor], job: Job, layer: int) -> list[Any]:
+    """Both directions' two matrices and two biases, with None for those that the layer lacks."""
+    each = len(parameters) // job.layers
+    own: list[Any] = list(parameters[layer * each : (layer + 1) * each])
+    if each == 2 * job.stack.directions:
+        own[2:2] = None, None
+    return own + [None] * (8 - len(own))
 
 
-lstm_forward = register(_lstm_forward, _forward_shapes)
-lstm_backward = register(_lstm_backward, _backward_shapes)
+def _masks(masks: Sequence[Any], stack: Stack, layer: int) -> "Masks":
+    from prescient_fast.kernels.layer import Masks
+
+    gains = [1 / (1 - share) if share < 1 else 0.0 for share in (stack.dropout, stack.weight_dropout)]
+    return Masks(masks[2 * layer], gains[0], masks[2 * layer + 1], gains[1])

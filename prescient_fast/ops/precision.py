@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prescient_fast.gpu import on_gpu
+from prescient_fast.gpu import constant_when_compiled, on_gpu
 
 _CUDA: Any = torch.backends.cudnn  # its setting is the parent of both below
 _MATMUL: Any = torch.backends.cuda.matmul
@@ -16,15 +16,23 @@ _RNN: Any = torch.backends.cudnn.rnn
 _matmul_setting = threading.RLock()  # it is global, so overlapping changes would restore the wrong value
 
 
+@constant_when_compiled
+def matmul_allows_tf32() -> bool:
+    return _MATMUL.fp32_precision == "tf32"
+
+
+@constant_when_compiled
+def _lstm_allows_tf32() -> bool:
+    """cuDNN has its own setting, which allows TF32 by default."""
+    return _RNN.fp32_precision == "tf32" if torch.backends.cudnn.enabled else matmul_allows_tf32()
+
+
 def tf32_in_linear(x: Tensor) -> bool:
-    return on_gpu(x) and x.dtype == torch.float32 and _MATMUL.fp32_precision == "tf32"
+    return on_gpu(x) and x.dtype == torch.float32 and matmul_allows_tf32()
 
 
 def tf32_in_lstm(x: Tensor) -> bool:
-    """cuDNN has its own setting, which allows TF32 by default."""
-    if not torch.backends.cudnn.enabled:
-        return tf32_in_linear(x)
-    return on_gpu(x) and x.dtype == torch.float32 and _RNN.fp32_precision == "tf32"
+    return on_gpu(x) and x.dtype == torch.float32 and _lstm_allows_tf32()
 
 
 @contextlib.contextmanager

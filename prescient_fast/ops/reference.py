@@ -7,48 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prescient_fast.ops import stack as stacks
 from prescient_fast.ops.precision import at_least_fp32
-
-State = tuple[Tensor, Tensor]  # h and c, each (batch, hidden)
-
-
-class LayerWeights(NamedTuple):
-    input: Tensor  # (4 * hidden, input)
-    recurrent: Tensor  # (4 * hidden, hidden)
-    input_bias: Tensor | None = None
-    recurrent_bias: Tensor | None = None
-
-    def to(self, dtype: torch.dtype) -> "LayerWeights":
-        biases = [None if bias is None else bias.to(dtype) for bias in (self.input_bias, self.recurrent_bias)]
-        return LayerWeights(self.input.to(dtype), self.recurrent.to(dtype), *biases)
-
-
-def lstm_rows(
-    x: Tensor,  # (rows, input), in the order of a PackedSequence
-    batch_sizes: list[int],
-    state: State,
-    weights: LayerWeights,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Every row's h, then each sequence's last h and c."""
-    dtype = at_least_fp32(x.dtype)
-    weights, h, c = weights.to(dtype), state[0].to(dtype), state[1].to(dtype)
-    outputs = []
-    for from_input in F.linear(x.to(dtype), weights.input, weights.input_bias).split(batch_sizes):
-        live = len(from_input)
-        i, f, g, o = (from_input + F.linear(h[:live], weights.recurrent, weights.recurrent_bias)).chunk(4, 1)
-        cell = f.sigmoid() * c[:live] + i.sigmoid() * g.tanh()
-        outputs.append(o.sigmoid() * cell.tanh())
-        h, c = torch.cat([outputs[-1], h[live:]]), torch.cat([cell, c[live:]])
-    return torch.cat(outputs).to(x.dtype), h.to(state[0].dtype), c.to(state[1].dtype)
+from prescient_fast.ops.stack import LayerWeights, Sequences, Stack, StackResult, State
 
 
 def lstm_stack(
-    sequences: stacks.Sequences,
+    sequences: Sequences,
     state: State | None,
-    stack: stacks.Stack,
+    stack: Stack,
     masks: Sequence[tuple[Tensor | None, Tensor | None]] | None = None,
-) -> stacks.StackResult:
+) -> StackResult:
     """`masks` says what each layer keeps of its input and recurrent weights. Without it they are drawn."""
     x, batch_sizes, order, resets = sequences
     sizes = [x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist()
@@ -66,7 +34,7 @@ def lstm_stack(
             given[1] = _dropped(given[1], stack.weight_dropout, kept)
             zeros = [rows.new_zeros(sizes[0], size) for size in (given[1].shape[1], len(given[1]) // 4)]
             h, c = zeros if state is None else (part[n, order].to(dtype) for part in state)
-            *history, h, c = _walk(rows.split(sizes), h, c, stacks.LayerWeights(*given), cuts, bool(reverse))
+            *history, h, c = _walk(rows.split(sizes), h, c, LayerWeights(*given), cuts, bool(reverse))
             halves.append(history)
             last.append((h[order.argsort()], c[order.argsort()]))
         rows, cell = (torch.cat(parts, 1) for parts in zip(*halves, strict=True))
@@ -74,15 +42,15 @@ def lstm_stack(
         cells.append(cell.to(stack.state_dtype).unflatten(0, x.shape[:-1]))
     h, c = (torch.stack(parts).to(stack.state_dtype) for parts in zip(*last, strict=True))
     if stack.every_layer:
-        return stacks.StackResult(tuple(outputs), tuple(cells), (h, c))
-    return stacks.StackResult((outputs[-1],), (), (h, c))
+        return StackResult(tuple(outputs), tuple(cells), (h, c))
+    return StackResult((outputs[-1],), (), (h, c))
 
 
 def _walk(
     steps: Sequence[Tensor],
     h: Tensor,
     c: Tensor,
-    weights: stacks.LayerWeights,
+    weights: LayerWeights,
     cuts: Tensor | None,
     reverse: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """What every way of running a stack of LSTM layers takes and gives."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -60,3 +61,24 @@ class Call(NamedTuple):
     every_layer: bool = False
     dropout: bool = False
     weight_dropout: bool = False
+    reordered: bool = False  # packing has sorted the sequences
+    wide_state: bool = False  # the state is fp32 and the products are not
+
+    @staticmethod
+    def of(sequences: Sequences, stack: Stack, tf32: bool, gradients: bool) -> "Call":
+        (x, sizes, order, resets), (inputs, recurrent, *_) = sequences, stack.weights[0]
+        steps, batch = x.shape[:2] if sizes is None else (sizes.shape[0], int(sizes.numpy()[0]))
+        layers = len(stack.weights) // stack.directions
+        return Call(
+            steps, batch, inputs.shape[1], recurrent.shape[1], layers, stack.directions, stack.dtype,
+            tf32, gradients, sizes is not None, resets is not None, stack.every_layer,
+            stack.dropout > 0 and layers > 1, stack.weight_dropout > 0, order is not None,
+            stack.state_dtype != stack.dtype,
+        )  # fmt: skip
+
+
+def grouped(parameters: Sequence[Any], count: int) -> list[LayerWeights]:
+    """torch's flat list of parameters as `count` sets: two matrices, both biases or none, any projection."""
+    each = len(parameters) // count
+    groups = [parameters[first : first + each] for first in range(0, len(parameters), each)]
+    return [LayerWeights(*w) if each != 3 else LayerWeights(w[0], w[1], projection=w[2]) for w in groups]

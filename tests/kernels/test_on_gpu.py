@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import prescient_fast
-from prescient_fast.kernels import tiles
+from prescient_fast.gpu import describe, pretending
 from prescient_fast.nn.parity import loss_errors, lstm_errors, relative_error
 from prescient_fast.ops.precision import strict_fp32
 from tests.accuracy import assert_accurate, assert_lstm_accurate, lstm_case, uneven
@@ -20,6 +20,7 @@ MB = 2**20
 
 def run(lstm, x):
     y, (_, c) = lstm(x)
+    y = y if isinstance(y, torch.Tensor) else y.data
     return y, c, *torch.autograd.grad(y.float().square().sum(), list(lstm.parameters()))
 
 
@@ -42,7 +43,8 @@ def needs_free(gigabytes):
 
 @pytest.mark.parametrize("dtype", [BF16, FP16, FP32])
 @pytest.mark.parametrize(
-    ("batch", "hidden"), [(80, 1150), (81, 1150), (80, 400), (1, 256), (20, 1500), (700, 100)]
+    ("batch", "hidden"),
+    [(80, 1150), (81, 1150), (80, 400), (1, 256), (20, 1500), (700, 100), (32, 512), (16, 768), (32, 64)],
 )
 def test_layers_meet_the_accuracy_rule_against_cudnn(kernel_device, dtype, batch, hidden):
     assert_lstm_accurate(70, batch, 400, hidden, dtype, kernel_device)
@@ -93,13 +95,12 @@ def test_an_infinite_gradient_stays_in_its_sequence(kernel_device):
 
 
 @pytest.mark.parametrize("multiprocessors", [3, 20])
-def test_a_gpu_with_few_multiprocessors(kernel_device, monkeypatch, multiprocessors):
-    small = tiles.describe(kernel_device)._replace(multiprocessors=multiprocessors)
-    monkeypatch.setattr(tiles, "describe", lambda device: small)
-    assert_lstm_accurate(20, 90, 64, 512, BF16, kernel_device)
+def test_a_gpu_with_few_multiprocessors(kernel_device, multiprocessors):
+    with pretending(describe(kernel_device)._replace(multiprocessors=multiprocessors)):
+        assert_lstm_accurate(20, 90, 64, 512, BF16, kernel_device)
 
 
-@pytest.mark.parametrize(("dtype", "hidden"), [(BF16, 1150), (FP32, 512)], ids=["half", "fp32"])
+@pytest.mark.parametrize(("dtype", "hidden"), [(BF16, 1150), (FP32, 512), (FP32, 256), (FP32, 1500)])
 def test_ten_thousand_repeats_beside_other_work_give_identical_bits(kernel_device, dtype, hidden):
     stock, x, _ = lstm_case(8, 80, 64, hidden, dtype, kernel_device)
     lstm, noise, other = (
@@ -127,8 +128,9 @@ def test_two_side_streams_at_once(kernel_device):
     assert all(same_bits(result, expected) for result in results)
 
 
-def test_a_cuda_graph_replays_on_new_input(kernel_device):
-    stock, x, _ = lstm_case(20, 16, 64, 256, BF16, kernel_device)
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_cuda_graph_replays_on_new_input(kernel_device, packed):
+    stock, x, _ = lstm_case(20, 16, 64, 256, BF16, kernel_device, uneven(20, 16) if packed else None)
     lstm, graph, side = prescient_fast.convert(stock), torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
@@ -136,7 +138,7 @@ def test_a_cuda_graph_replays_on_new_input(kernel_device):
     with torch.cuda.graph(graph, stream=side):
         captured = [t.detach() for t in run(lstm, x)]
     for _ in range(3):
-        x.normal_()
+        x.data.normal_()
         graph.replay()
         assert same_bits(captured, run(lstm, x))
 

@@ -2,29 +2,54 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prescient_fast.kernels.tiles import Gpu, HopperTile, plan_recurrence
-from prescient_fast.ops.lstm_passes import padded_size
+from prescient_fast.gpu import KNOWN, Gpu
+from prescient_fast.kernels.layer import padded_width
+from prescient_fast.kernels.tile_rule import choose_pass
+from prescient_fast.kernels.tiles import HopperTile, PortableTile, RelayTile, SoloTile
 
-H100 = Gpu(90, 132, 227 * 1024)
+H100 = KNOWN["H100"]
 gpus = st.builds(
     Gpu, st.sampled_from([80, 86, 90, 100]), st.integers(1, 200), st.sampled_from([99 * 1024, 227 * 1024])
 )
 
 
 @settings(max_examples=300)
-@given(st.integers(1, 5000), st.integers(1, 9000), st.sampled_from([(2, False), (4, False), (4, True)]), gpus)
-def test_programs_that_wait_are_all_resident(batch, hidden, precision, gpu):
-    tile, sequences = plan_recurrence(batch, padded_size(hidden), *precision, gpu)
-    assert sequences > 0 and sequences % tile.rows == 0
-    if isinstance(tile, HopperTile) or tile.waits:
-        assert tile.programs * sequences // tile.rows <= gpu.multiprocessors
-    if not isinstance(tile, HopperTile):
-        assert tile.hidden % tile.depth == 0 and tile.hidden % (tile.units * tile.team) == 0
+@given(
+    st.integers(1, 5000),
+    st.integers(1, 9000),
+    st.integers(1, 2),
+    st.sampled_from([2, 4]),
+    st.booleans(),
+    gpus,
+)
+def test_programs_that_wait_are_all_resident(batch, hidden, directions, itemsize, backward, gpu):
+    tile, groups = choose_pass(batch, padded_width(hidden), directions, itemsize, backward, gpu)
+    assert groups > 0 and tile.programs * tile.units == padded_width(hidden)
+    if tile.waits:
+        assert tile.programs * groups <= gpu.multiprocessors
+    if isinstance(tile, PortableTile):
+        assert tile.width % tile.depth == 0 and tile.width % (tile.units * tile.team) == 0
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "forward", "backward"),
+    [
+        (32, 64, SoloTile(64, 2), SoloTile(64, 2)),
+        (512, 128, SoloTile(128, 8), SoloTile(128, 8)),
+        (64, 256, RelayTile(256, 16, 8), RelayTile(256, 32, 4)),
+        (1, 256, RelayTile(256, 16, 2), RelayTile(256, 32, 2)),
+        (32, 512, HopperTile(512, (16,), 4), RelayTile(512, 32, 4)),
+        (16, 768, HopperTile(768, (16,), 3), RelayTile(768, 32, 4)),
+    ],
+)
+def test_each_pass_gets_the_tile_that_was_fastest_on_an_h200(batch, width, forward, backward):
+    assert [choose_pass(batch, width, 1, 2, way, H100).tile for way in (False, True)] == [forward, backward]
 
 
 def test_the_posters_layer_is_one_hopper_launch_and_one_more_sequence_is_two():
-    assert plan_recurrence(80, 1152, 2, False, H100) == (HopperTile(1152, (32, 32, 16), 3), 80)
-    assert plan_recurrence(81, 1152, 2, False, H100).sequences == 80
+    chosen = choose_pass(80, 1152, 1, 2, False, H100)
+    assert chosen.tile == HopperTile(1152, (32, 32, 16), 3) and chosen.launches(80, 1) == 1
+    assert choose_pass(81, 1152, 1, 2, False, H100).launches(81, 1) == 2
 
 
 @pytest.mark.parametrize("plan", [(1152, (32,), 2), (512, (64,), 4), (512, (16,) * 5, 4), (1280, (16,), 2)])

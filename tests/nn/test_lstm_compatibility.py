@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import re
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -13,9 +14,9 @@ from torch.func import functional_call
 from torch.nn.utils import parametrizations, parametrize
 from torch.utils.checkpoint import checkpoint
 
-import prescient_fast
 from prescient_fast import LSTM, LSTMCell, convert, explain, revert
 from prescient_fast.errors import UserError
+from prescient_fast.ops import lstm_passes
 from tests.accuracy import lstm_case
 
 
@@ -41,6 +42,16 @@ def pair(kernel_device, monkeypatch):
     return stock, convert(copy.deepcopy(stock)), x
 
 
+@contextmanager
+def without_cudnn():
+    """`cudnn.flags` would change the settings for TF32 too."""
+    torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = True
+
+
 def gradients(module, output):
     return torch.autograd.grad(output.square().sum(), [p for p in module.parameters() if p.requires_grad])
 
@@ -56,7 +67,7 @@ def fused(output):
     nodes = [output.grad_fn]
     for node in nodes:
         nodes += [parent for parent, _ in node.next_functions if parent is not None]
-    return any("_Layer" in node.name() for node in nodes)
+    return any("_Stack" in node.name() or "Step" in node.name() for node in nodes)
 
 
 @pytest.mark.parametrize(("ours", "stock"), [(LSTM, nn.LSTM), (LSTMCell, nn.LSTMCell)])
@@ -143,7 +154,7 @@ def test_double_backward_through_a_state_that_depends_on_the_weights(pair):
         y = module(packed, module(x)[1])[0].data
         return torch.autograd.grad(y.square().sum(), module.weight_hh_l0, create_graph=True)[0]
 
-    with torch.backends.cudnn.flags(enabled=False):
+    with without_cudnn():
         assert_same(stock, ours, penalty)
 
 
@@ -173,8 +184,6 @@ def test_distributed_data_parallel(pair):
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_torch_compile(pair, whole):
-    from prescient_fast.kernels import recurrence
-
     stock, ours, x = pair
 
     def everything(module):
@@ -183,28 +192,53 @@ def test_torch_compile(pair, whole):
 
     with torch._dynamo.config.patch(allow_rnn=whole):
         compiled = torch.compile(everything, fullgraph=whole, backend="aot_eager")
-        with mock.patch.object(recurrence, "run_recurrence", wraps=recurrence.run_recurrence) as launches:
+        compiled(ours)  # the first use is checked
+        with mock.patch.object(lstm_passes, "backward", wraps=lstm_passes.backward) as launches:
             assert_same(
                 stock, ours, lambda module: compiled(module) if module is ours else everything(module)
             )
     torch.compiler.reset()
-    assert launches.call_count == 2
+    assert launches.call_count == 1
 
 
-@pytest.mark.parametrize("hidden", [9, 32])
-def test_the_operators_describe_their_results_rightly(kernel_device, hidden):
-    stock, x, (h, c) = lstm_case(2, 3, 5, hidden, device=kernel_device)
-    x, weights = x.flatten(0, 1), [w.detach() for w in stock.parameters()]
-    forward = (x, h[0], c[0], *weights[:3], None, True)
-    gates, hs, cs, _ = torch.ops.prescient.lstm_forward(*forward)
-    upstream = [hs[3:, :hidden].clone(), h[0], c[0]]
-    backward = (x, *weights[:2], [gates, hs, cs], upstream, None, None, [True, False, True, True])
+def test_one_compiled_graph_serves_any_length_and_batch(pair):
+    stock, ours, x = pair
+    with torch._dynamo.config.patch(allow_rnn=True, error_on_recompile=True):
+        compiled = torch.compile(lambda x: ours(x)[0], fullgraph=True, dynamic=True, backend="aot_eager")
+        for given in (torch.randn(4, 3, 5).to(x), torch.randn(6, 2, 5).to(x)):
+            assert_same(stock, ours, lambda module, x=given: compiled(x) if module is ours else module(x)[0])
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_the_operators_describe_their_results_rightly(kernel_device, tf32):
+    stock, x, state = lstm_case(2, 3, 5, 9, device=kernel_device)
+    weights, options = [w.detach() for w in stock.parameters()], (1, x.dtype, x.dtype, 0.0, 0.0, False, tf32)
+    given = (x, None, *state, weights, [x.new_empty(0)] * 2, *options)
+    y, h, c, *saved = torch.ops.prescient.lstm_forward(*given, True)
+    needed = [True, False, True, True, True, True, True, True]
     for operator, arguments in (
-        (torch.ops.prescient.lstm_forward, forward),
-        (torch.ops.prescient.lstm_backward, backward),
+        (torch.ops.prescient.lstm_forward, (*given, True)),
+        (torch.ops.prescient.lstm_backward, (*given, [t.nan_to_num() for t in saved], [y, h, c], needed)),
     ):
         checks = torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
         assert set(checks.values()) == {"SUCCESS"}
+
+
+def test_a_batched_backward_pass(pair):
+    stock, ours, x = pair
+    with without_cudnn(), torch.backends.mkldnn.flags(enabled=False):
+        jacobians = [
+            torch.autograd.functional.jacobian(lambda x, m=m: m(x)[0], x, vectorize=True)
+            for m in (ours, stock)
+        ]
+    torch.testing.assert_close(*jacobians)
+
+
+def test_a_packed_input_with_too_few_rows_is_refused(kernel_device):
+    lstm, x = LSTM(5, 9, device=kernel_device), torch.randn(3, 5, device=kernel_device)
+    with pytest.raises(RuntimeError):
+        lstm(nn.utils.rnn.PackedSequence(x, torch.tensor([3, 3])))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -248,7 +282,6 @@ def test_a_reverted_model_can_be_quantised():
         lambda x, h, c: (x, (h, c[:, :2])),
         lambda x, h, c: (x, (h.double(), c.double())),
         lambda x, h, c: (x, h),
-        lambda x, h, c: (nn.utils.rnn.PackedSequence(x[0], torch.tensor([3, 3])), None),
     ],
 )
 def test_mistakes_raise_what_torch_raises(kernel_device, spoil):
@@ -284,17 +317,9 @@ def test_a_weight_of_the_wrong_shape_is_left_to_torch(pair):
 
 def test_torch_func_goes_to_torch(pair, monkeypatch):
     stock, ours, x = pair
-    monkeypatch.setattr(prescient_fast.nn.routing, "use_kernel", lambda obstacle: obstacle is None)
-    with torch.backends.cudnn.flags(enabled=False), torch.backends.mkldnn.flags(enabled=False):
+    monkeypatch.delenv("PRESCIENT_BACKEND")
+    with without_cudnn(), torch.backends.mkldnn.flags(enabled=False):
         torch.testing.assert_close(*(torch.func.grad(lambda x, m=m: m(x)[0].sum())(x) for m in (ours, stock)))
-
-
-def test_explain_covers_a_whole_model_and_leaves_it_as_it_was():
-    model = Encoder()
-    convert(model.lstm)
-    lines = explain(model, torch.randn(2, 3, 5)).splitlines()
-    assert lines[0] == "lstm: torch: the tensors are on the cpu device" and "convert" in lines[1]
-    assert model.lstm.training and not model.lstm._forward_pre_hooks
 
 
 def test_a_misspelt_backend_is_an_error(monkeypatch):

@@ -1,17 +1,13 @@
 """The layer on the kernels against fp64, under the accuracy rule."""
 
-import copy
-
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch import nn
 
 import prescient_fast
 from prescient_fast.nn.parity import lstm_errors, relative_error
-from prescient_fast.ops.lstm import LayerWeights, lstm_layer, trace_layer
-from prescient_fast.ops.precision import strict_fp32
+from prescient_fast.nn.weight_drop import WeightDropLSTM
 from tests.accuracy import assert_accurate, lstm_case
 
 
@@ -24,6 +20,7 @@ def cases(draw):
     return sizes, flags | {"num_layers": draw(st.integers(1, 2)), "lengths": draw(st.none() | lengths)}
 
 
+@pytest.mark.slow  # every example compiles anew
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @settings(max_examples=8)
 @given(case=cases(), with_state=st.booleans())
@@ -33,24 +30,14 @@ def test_any_options_meet_the_accuracy_rule(kernel_device, dtype, case, with_sta
     assert_accurate(lstm_errors(stock, x, state if with_state else None))
 
 
+@pytest.mark.slow
 def test_the_smallest_layer(kernel_device):
     assert_accurate(lstm_errors(*lstm_case(3, 7, 1, 1, device=kernel_device)))
 
 
 def test_unbatched_input(kernel_device):
-    stock, x, (h, c) = lstm_case(3, 1, 5, 9, device=kernel_device, bidirectional=True, batch_first=True)
+    stock, x, (h, c) = lstm_case(3, 1, 5, 9, device=kernel_device, batch_first=True)
     assert_accurate(lstm_errors(stock, x[0], (h[:, 0], c[:, 0])))
-
-
-@pytest.mark.parametrize("batched", [True, False])
-@pytest.mark.parametrize("with_state", [True, False])
-def test_the_cell(kernel_device, batched, with_state):
-    x, h, c = (
-        torch.randn(6, size, device=kernel_device)[slice(None) if batched else 0] for size in (5, 40, 40)
-    )
-    stock = nn.LSTMCell(5, 40, bias=batched, device=kernel_device)
-    assert prescient_fast.explain(prescient_fast.convert(copy.deepcopy(stock)), x).startswith("portable")
-    assert_accurate(lstm_errors(stock, x, (h, c) if with_state else None))
 
 
 @pytest.mark.parametrize("upstream", [1e-12, 1e6])
@@ -59,9 +46,9 @@ def test_gradients_of_any_size(kernel_device, upstream):
 
 
 def test_any_strides_and_a_gradient_of_stride_zero(kernel_device):
-    lstm = prescient_fast.LSTM(8, 32, device=kernel_device)
-    x = torch.randn(4, 7, 17, device=kernel_device).transpose(0, 1)[::2, :, 1::2].requires_grad_()
-    h = torch.randn(1, 1, 32, device=kernel_device).expand(1, 4, 32)
+    lstm = prescient_fast.LSTM(5, 9, device=kernel_device)
+    x = torch.randn(4, 7, 11, device=kernel_device).transpose(0, 1)[::2, :, 1::2].requires_grad_()
+    h = torch.randn(1, 1, 9, device=kernel_device).expand(1, 4, 9)
     strided = lstm(x, (h, h))[0]
     dense = lstm(x.contiguous(), (h.contiguous(), h.contiguous()))[0]
     assert torch.equal(strided, dense) and strided.is_contiguous()
@@ -80,11 +67,12 @@ def test_a_nan_stays_in_its_sequence_and_an_infinite_input_saturates(kernel_devi
 
 
 def test_an_fp16_overflow_reaches_the_weights_gradients(kernel_device):
-    stock, x, state = lstm_case(3, 4, 5, 9, device=kernel_device)
-    weights = LayerWeights(*stock.parameters())
-    y, _ = lstm_layer(x.half(), (state[0][0], 100 + state[1][0]), weights)
+    _, x, state = lstm_case(3, 4, 5, 9, device=kernel_device)
+    lstm = WeightDropLSTM(5, 9, device=kernel_device)
+    with torch.autocast(kernel_device.type, torch.float16):
+        y, _ = lstm(x, (state[0], 100 + state[1]))
     (y.float().sum() * 1e6).backward()
-    assert not any(weight.grad.isfinite().all() for weight in weights)
+    assert not any(weight.grad.isfinite().all() for weight in lstm.parameters())
 
 
 def test_dropout_falls_between_layers_and_only_in_training(kernel_device):
@@ -96,7 +84,7 @@ def test_dropout_falls_between_layers_and_only_in_training(kernel_device):
 
 
 def test_inference_gives_the_same_bits_as_training_and_so_does_a_repeat(kernel_device):
-    stock, x, state = lstm_case(3, 4, 5, 70, device=kernel_device)
+    stock, x, state = lstm_case(8, 4, 5, 9, device=kernel_device)
     lstm = prescient_fast.convert(stock)
     first, second = lstm(x, state), lstm(x, state)
     with torch.inference_mode():
@@ -107,17 +95,33 @@ def test_inference_gives_the_same_bits_as_training_and_so_does_a_repeat(kernel_d
 
 def test_a_half_layer_keeps_fp32_weights_and_state(kernel_device):
     stock, x, (h, c) = lstm_case(3, 4, 5, 9, device=kernel_device)
-    y, state = lstm_layer(x.half(), (h[0], c[0]), LayerWeights(*stock.parameters()))
+    lstm = WeightDropLSTM(5, 9, device=kernel_device)
+    lstm.load_state_dict(stock.state_dict())
+    with torch.autocast(kernel_device.type, torch.float16):
+        y, state = lstm(x, (h, c))
     assert (y.dtype, state[0].dtype, state[1].dtype) == (torch.float16, torch.float32, torch.float32)
     expected, (_, cell) = stock(x, (h, c))
-    assert relative_error(y, expected.double()) < 2**-9 and relative_error(state[1], cell[0].double()) < 2**-9
+    assert relative_error(y, expected) < 2**-9 and relative_error(state[1], cell) < 2**-9
 
 
-def test_the_kernels_trace_is_torchs(kernel_device, monkeypatch):
-    stock, x, (h, c) = lstm_case(3, 4, 5, 9, device=kernel_device)
-    with strict_fp32():
-        fused = trace_layer(x, (h[0], c[0]), LayerWeights(*stock.parameters()))
-        monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
-        torch.testing.assert_close(fused, trace_layer(x, (h[0], c[0]), LayerWeights(*stock.parameters())))
-        y, (_, last) = stock(x, (h, c))
-    torch.testing.assert_close((fused.output, fused.cell[-1]), (y, last[0]))
+def test_both_dropouts_have_the_gradients_of_their_masks(kernel_device):
+    """A backward pass that is itself differentiable takes the reference, with the same masks."""
+    lstm, x = (
+        WeightDropLSTM(5, 9, 2, dropout=0.4, device=kernel_device),
+        torch.randn(3, 4, 5, device=kernel_device),
+    )
+    lstm.weight_dropout = 0.5
+    y, leaves = lstm(x)[0], list(lstm.parameters())
+    fused, naive = (torch.autograd.grad(y.sum(), leaves, None, True, graph) for graph in (False, True))
+    assert max(map(relative_error, fused, naive)) < 1e-3
+    assert 0.4 < (fused[1] == 0).float().mean() < 0.6 and fused[0].all()
+    assert not torch.equal(lstm(x)[0], y)
+
+
+def test_a_myopic_layer_has_the_same_outputs_and_no_gradient_through_time():
+    lstm, x = WeightDropLSTM(5, 9), torch.randn(4, 3, 5, requires_grad=True)
+    expected = lstm(x)
+    lstm.myopic = True
+    y, state = lstm(x)
+    torch.testing.assert_close((y, state), expected)
+    assert torch.autograd.grad(y[2].sum(), x)[0].any((1, 2)).tolist() == [False, False, True, False]

@@ -1,0 +1,94 @@
+"""The rule that picks each pass's kernel and tile from the shape and the GPU. Nothing is timed to do so."""
+
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from prescient_fast.gpu import INTERPRETER, Gpu
+from prescient_fast.kernels.tiles import HOPPER_WIDTHS, HopperTile, PortableTile, RelayTile, SoloTile, Tile
+
+_PORTABLE_SHAPES = ((16, 16), (16, 32), (32, 32), (16, 64), (32, 64))  # (units, rows)
+_HOPPER_CHAINS = ((16,), (16, 16), (32, 32), (32, 32, 16))
+_RELAY_WIDTHS = range(256, 769, 128)
+_GRID_ROWS = 65535  # CUDA's limit on a grid's second axis
+
+
+class Pass(NamedTuple):
+    tile: Tile
+    groups: int  # that fit in one launch; a group is `tile.rows` sequences in one direction
+
+    def launches(self, batch: int, directions: int) -> int:
+        return -(-group_count(self.tile, batch, directions) // self.groups)
+
+
+def group_count(tile: Tile, batch: int, directions: int) -> int:
+    return -(-batch // tile.rows) * directions
+
+
+def choose_pass(
+    batch: int,
+    width: int,
+    directions: int,
+    itemsize: int,
+    backward: bool,
+    gpu: Gpu,
+    barred: Collection[str] = (),
+) -> Pass | None:
+    """The fewest launches and then the least time, among the kernels that are not `barred`."""
+
+    def cost(choice: Pass) -> tuple[int, float]:
+        tile, groups = choice.tile, group_count(choice.tile, batch, directions)
+        waves = 1 if tile.waits else -(-groups // max(gpu.multiprocessors, 1))
+        return choice.launches(batch, directions), waves * tile.microseconds(backward)
+
+    allowed = [
+        choice for choice in _choices(width, itemsize, backward, gpu) if choice.tile.name not in barred
+    ]
+    solo = [choice for choice in allowed if isinstance(choice.tile, SoloTile)]  # it exchanges nothing
+    return min(solo or allowed, key=cost, default=None)
+
+
+@cache
+def _choices(width: int, itemsize: int, backward: bool, gpu: Gpu) -> list[Pass]:
+    tiles = [*_half_tiles(width, backward, gpu)] if itemsize == 2 and gpu != INTERPRETER else []
+    if width <= 64:  # one program holds the whole layer
+        tiles.append(_portable(width, width, 16, itemsize, gpu))
+    else:
+        portable = [_portable(width, *shape, itemsize, gpu) for shape in _PORTABLE_SHAPES]
+        resident = [tile for tile in portable if tile.programs <= gpu.multiprocessors]
+        tiles += resident or [_portable(width, 32, 32, itemsize, gpu, stepwise=True)]
+    # Programs that wait for each other must all be resident: at most one to a multiprocessor.
+    choices = [
+        Pass(tile, gpu.multiprocessors // tile.programs if tile.waits else _GRID_ROWS) for tile in tiles
+    ]
+    return [choice for choice in choices if choice.groups]
+
+
+def _half_tiles(width: int, backward: bool, gpu: Gpu) -> Iterator[Tile]:
+    if width <= 128:
+        yield from (SoloTile(width, rows) for rows in (2, 8))
+    if width in _RELAY_WIDTHS:
+        sizes = (
+            (16, 32) if backward or width % 256 == 0 else (16,)
+        )  # each forward warp takes 32 terms at a time
+        yield from (RelayTile(width, units, rows) for units in sizes for rows in (2, 4, 8))
+    if gpu.capability == 90 and width in HOPPER_WIDTHS:
+        group = max(size for size in (1, 2, 3, 4) if width // 128 % size == 0)
+        yield from (HopperTile(width, chains, group) for chains in _HOPPER_CHAINS)
+
+
+def _portable(
+    width: int, units: int, rows: int, itemsize: int, gpu: Gpu, stepwise: bool = False
+) -> PortableTile:
+    room = gpu.shared_memory - 4 * units * rows * 4  # less the accumulator's trip between layouts
+    column = (4 * units + rows) * itemsize  # bytes of weights and state for each term of the product
+    # A plain fp32 `dot` is unrolled, so it stays short. The interpreter's cost is per operation.
+    tensor_cores = itemsize == 2 or gpu == INTERPRETER
+    # With resident weights a step's whole state, and every block's address, pass through registers.
+    fits = column * width <= room and width <= 1024 and rows * width <= 16384
+    if tensor_cores and fits and not stepwise:
+        return PortableTile(width, units, rows, width & -width, 1)
+    depth = min(width, 256 // itemsize) if tensor_cores else 16
+    while 2 * column * depth > room:
+        depth //= 2
+    return PortableTile(width, units, rows, depth, min(4, room // (column * depth)), stepwise)

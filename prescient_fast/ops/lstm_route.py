@@ -1,0 +1,124 @@
+"""The one choice of how an LSTM call runs: its kernels, their tiles, and the reason."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from prescient_fast import gpu as gpus
+from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, requested_backend
+from prescient_fast.ops.first_use import can_check, first_use_obstacle
+from prescient_fast.ops.lstm_check import check_layer
+from prescient_fast.ops.lstm_passes import Plan
+from prescient_fast.ops.precision import matmul_allows_tf32
+from prescient_fast.ops.stack import Call
+from prescient_fast.ops.step import step_obstacle, step_reason
+
+_FEW_STEPS = 8
+_MOST_STEPS = 2**22  # the kernels count (steps * programs) in 32 bits
+_CUDNN_PERSISTENT_UNITS = 128
+
+
+class Route(NamedTuple):
+    path: str  # "torch", "step", or the name of the forward pass's kernel
+    reason: str
+    plan: Plan | None = None
+
+
+routes: dict[Hashable, Route] = {}
+
+
+def choose_route(call: Call, device: torch.device, persistent: bool = False) -> Route:
+    """With `persistent`, a recurrence kernel wherever one can run, even if something else is faster."""
+    backend = requested_backend()
+    mixed = call.dtype == torch.float32 and not call.tf32 and matmul_allows_tf32()
+    key = (call, device, gpus.pretence, backend, persistent, mixed)
+    if (route := routes.get(key)) is None:
+        route = _choose(call, device, persistent, persistent or backend == "triton", mixed)
+        if len(routes) > 4096:  # lengths and batch sizes may never repeat
+            routes.clear()
+        if can_check(device):
+            routes[key] = route
+    return route
+
+
+def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mixed: bool) -> Route:
+    if obstacle := device_obstacle(device) or dtype_obstacle(device, call.dtype) or _size_obstacle(call):
+        return Route("torch", obstacle)
+    precision = "TF32's precision in fp16 products" if call.tf32 else str(call.dtype)
+    if call.steps < _FEW_STEPS and not persistent and step_obstacle(call, device) is None:
+        return Route("step", step_reason(call, device))
+
+    faults: dict[str, str] = {}
+    while plan := _plan(call, device, faults):
+        if not forced and (obstacle := _speed_obstacle(call, plan, mixed)):
+            return Route("torch", "; ".join([*faults.values(), obstacle]))
+        if not (fault := _first_use(call, plan, device)):
+            return Route(
+                plan.forward.tile.name, "; ".join([precision, *_tiles(call, plan), *faults.values()]), plan
+            )
+        faults |= fault
+    return Route("torch", "; ".join(faults.values()))
+
+
+def _size_obstacle(call: Call) -> str | None:
+    if 0 in (call.steps, call.batch, call.inputs):
+        return "the input is empty"
+    columns = 4 * call.directions * (call.hidden + 128)
+    largest = max(columns, call.inputs + 64) * max(
+        call.batch + 128, min(columns, call.inputs + 64), call.hidden + 128
+    )
+    if call.steps > _MOST_STEPS or max(largest, (call.steps + 2) * call.batch + 2048) >= 2**31:
+        return "one step, the weights or the number of steps is too large for the kernels' indices"
+    return None
+
+
+def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> Plan | None:
+    from prescient_fast.kernels.layer import padded_width
+    from prescient_fast.kernels.tile_rule import choose_pass
+
+    gpu: Any = gpus.describe(device)
+    shape = (call.batch, padded_width(call.hidden), call.directions, 2 if call.tf32 else call.dtype.itemsize)
+    forward = choose_pass(*shape, False, gpu, barred)
+    backward = choose_pass(*shape, True, gpu, barred) if call.gradients else None
+    return Plan(forward, backward, call.tf32) if forward and (backward or not call.gradients) else None
+
+
+def _speed_obstacle(call: Call, plan: Plan, mixed: bool) -> str | None:
+    if call.resets or call.every_layer:  # cuDNN has neither
+        return None
+    if mixed:
+        return "TF32 is forbidden for LSTMs but allowed for the matrix products that ours would use"
+    strict = call.dtype == torch.float32 and not call.tf32
+    if strict and call.hidden <= _CUDNN_PERSISTENT_UNITS and not call.packed:
+        return f"without TF32, cuDNN's persistent kernels are faster up to {_CUDNN_PERSISTENT_UNITS} units"
+    if call.steps < _FEW_STEPS and (
+        call.steps == 1 or plan.forward.launches(call.batch, call.directions) > 1
+    ):
+        return f"under {_FEW_STEPS} steps of this size do not repay preparing the weights"
+    return None
+
+
+def _first_use(call: Call, plan: Plan, device: torch.device) -> dict[str, str]:
+    """The kernel that fails its check, if one does, and how."""
+    variant = call._replace(steps=0, batch=0, layers=1, dropout=False)
+    for backward, chosen in enumerate(plan[:2]):
+        if chosen is not None:
+            check = partial(check_layer, call, plan, device, bool(backward))
+            if fault := first_use_obstacle(chosen.tile.name, (variant, chosen.tile, backward), device, check):
+                return {chosen.tile.name: fault}
+    return {}
+
+
+def _tiles(call: Call, plan: Plan) -> list[str]:
+    words = []
+    for way, chosen in (("forward", plan.forward), ("backward", plan.backward)):
+        if chosen is not None:
+            tile, launches = chosen.tile, chosen.launches(call.batch, call.directions)
+            words.append(f"{way} on {tile.name}, in tiles of {tile.units} units by {tile.rows} sequences")
+            if getattr(tile, "stepwise", False):
+                words[-1] += ", one launch a step, as its programs cannot all be resident"
+            elif launches > 1:
+                words[-1] += f", in {launches} launches"
+    return words
