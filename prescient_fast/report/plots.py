@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 import matplotlib.style
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -59,9 +58,8 @@ def _plots(findings: Findings) -> Iterator[tuple[str, str, Callable[[Axes], None
 
     pairs = [pair for pair in findings.model_pairs() if "myopic" not in pair]  # its gap would dwarf the rest
     if checks := {pair: beats(findings.models, pair[:1], pair[1:], 0, "extra")[0] for pair in pairs}:
-        caption = (
-            "Each model less its control, on test, with 95% intervals. The grey band is too small to matter."
-        )
+        caption = "Each model less its control, on test, with 95% intervals; a hollow point has none."
+        caption += " A difference inside the grey band is too small to matter."
         yield "differences", caption, partial(_differences, checks)
 
     curves = {curve["name"]: curve for curve in findings.runs[0].get("curves", ())}
@@ -102,35 +100,27 @@ def _by_layer(scores: Scores, sources: list[str], axes: Axes) -> None:
 
 
 def _differences(checks: dict[tuple[str, str], Check], axes: Axes) -> None:
+    axes.use_sticky_edges = False
     for row, check in enumerate(checks.values()):
-        value, colour = (
-            check.estimate.value,
-            {"gain": COLOURS[2], "loss": COLOURS[1]}.get(check.finding, "#555555"),
-        )
+        value, interval, _ = check.estimate
+        colour = {"gain": COLOURS[2], "loss": COLOURS[1]}.get(check.finding, "#555555")
         axes.barh(row, -2 * check.threshold, 1, check.threshold, color="#e6e6e6", linewidth=0)
-        axes.plot(
-            check.estimate.interval or (value, value),
-            [row, row],
-            "-",
-            value,
-            row,
-            "o",
-            color=colour,
-            markersize=4,
-        )
+        axes.plot(interval or (value, value), [row, row], "-", color=colour)
+        axes.plot(value, row, "o", color=colour, markersize=4, fillstyle="full" if interval else "none")
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(checks)), [" − ".join(map(_label, pair)) for pair in checks], fontsize=8.5)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.set(xlabel="Difference in perplexity (left is better)", ylim=(len(checks) - 0.5, -0.5))
-    axes.use_sticky_edges = False
 
 
 def _curves(curves: list[Curve], with_training: bool, axes: Axes) -> None:
     for curve in curves:
-        losses = np.array([curve["held_out"], curve["train"]], float)
-        (line,) = axes.plot(curve["steps"], losses[0], marker=".", label=_label(curve["name"]))
+        steps, losses = curve["steps"], curve["held_out"]
+        if "start" in curve:
+            steps, losses = [0, *steps], [curve["start"], *losses]
+        (line,) = axes.plot(steps, losses, marker=".", label=_label(curve["name"]))
         if with_training:
-            axes.plot(curve["steps"], losses[1], ":", color=line.get_color())
+            axes.plot(curve["steps"], curve["train"], ":", color=line.get_color())
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.ticklabel_format(useOffset=False)
     axes.set(xlabel="Step", ylabel="1 − cosine" if curves[0]["kind"] == "bag" else "Loss (nats)")

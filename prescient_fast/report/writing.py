@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prescient_fast.errors import UserError
 from prescient_fast.files import read_json, write_json
-from prescient_fast.outputs import RECORD, Job, output_folder
+from prescient_fast.outputs import RECORD, Job, output_folder, written_by
 from prescient_fast.report.page import PAGE, draw_report
 from prescient_fast.study.results import Results
 from prescient_fast.study.statistics import merge_runs
@@ -45,7 +45,8 @@ def redraw(paths: list[Path], out: Path | None = None, overwrite: bool = False) 
 def _write(
     drawn: dict[str, bytes], out: Path, job: Job, overwrite: bool, results: Results | None = None
 ) -> None:
-    with output_folder(out, job, drawn, overwrite or _is_unrecorded_report(out, drawn)) as draft:
+    stale = [name for name in written_by(out, job.command) if name != RESULTS]  # removed unless drawn again
+    with output_folder(out, job, [*drawn, *stale], overwrite or _is_unrecorded_report(out, drawn)) as draft:
         for name, content in drawn.items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_bytes(content)

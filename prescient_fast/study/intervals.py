@@ -11,7 +11,7 @@ from prescient_fast.study.results import Measured, Split
 
 FEWEST_ARTICLES = 5
 DIVERGED_ABOVE = 1e8  # a perplexity far beyond that of guessing, in any vocabulary
-TRAINED_ONCE = "one training cannot show the luck of training"
+TRAINED_ONCE = "a model was trained only once, which hides the luck of training"
 DIVERGED = "a model diverged"
 
 # The outer list has an entry for each independent training; the rows of an entry are averaged.

@@ -98,6 +98,7 @@ class Curve(TypedDict):
     steps: list[int]
     train: list[float]  # mean loss since the point before: nats of next word or +n word, or 1 − cosine
     held_out: list[float]  # the same on validation for models, and on the early-stopping text for probes
+    start: NotRequired[float]  # the held-out loss at step 0, of a model that starts from the base
 
 
 class Guess(TypedDict):

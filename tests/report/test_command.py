@@ -11,7 +11,7 @@ from prescient_fast.errors import UserError
 from prescient_fast.files import write_json
 from prescient_fast.report.writing import write_report
 from prescient_fast.study.statistics import merge_runs
-from tests.report.made_up import made_up_run
+from tests.report.made_up import made_up_run, probed_run
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -56,6 +56,14 @@ def test_a_merge_can_take_in_more_seeds_but_lose_none(runs, tmp_path):
         report(runs[:2], tmp_path / "all")
     assert [run["seed"] for run in results_in(tmp_path / "all")["runs"]] == [0, 1, 2]
     assert "3 seeds" in (tmp_path / "all/report.html").read_text()
+
+
+def test_no_table_of_an_earlier_run_stays_behind(tmp_path):
+    write_report(merge_runs([made_up_run()]), tmp_path)
+    (tmp_path / "tables/mine.csv").write_text("mine")
+    write_report(merge_runs([probed_run()]), tmp_path)
+    assert not (tmp_path / "tables/table-3.csv").exists()
+    assert (tmp_path / "tables/mine.csv").exists()
 
 
 def test_results_are_never_lost(runs, tmp_path):

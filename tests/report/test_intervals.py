@@ -79,7 +79,7 @@ def test_without_luck_of_training_the_interval_is_the_bootstraps():
 
 @pytest.mark.parametrize(
     ("trainings", "lengths", "obstacle"),
-    [(1, [9] * 12, "one training"), (3, [9] * 4 + [0] * 8, "fewer than 5 articles")],
+    [(1, [9] * 12, "only once"), (3, [9] * 4 + [0] * 8, "fewer than 5 articles")],
 )
 def test_an_interval_needs_both_kinds_of_luck(trainings, lengths, obstacle):
     rows = [[row(np.ones(12), np.array(lengths))]] * trainings
