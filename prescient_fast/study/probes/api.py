@@ -64,15 +64,12 @@ def probe(
     weight, embedding, bias, words = _per_word(output_weight, embedding, output_bias, words)
     if not 0 <= start < len(weight) or context < 1:
         raise UserError(f"`start` must be a token id below {len(weight):,}, and `context` at least 1")
-    corpus, device = (
-        _corpus({"train": train, "valid": valid, "test": test}, len(weight), start),
-        weight.device,
-    )
+    corpus = _corpus({"train": train, "valid": valid, "test": test}, len(weight), start)
     check_sizes(options, corpus)
 
+    device, length = weight.device, options.recipe.sequence_length
     with torch.random.fork_rng([device] * (device.type == "cuda")), torch.inference_mode(False):
-        before, length = torch.full((context,), start, device=device), options.recipe.sequence_length
-        reader = FunctionReader(states, before, length)
+        reader = FunctionReader(states, torch.full((context,), start, device=device), length)
         found = reader.check(corpus.train, len(weight), "states")
         widths = {layer: x.shape[2] for layer, x in found.items()}
         if next_word is not None and widths.get(next_word) != weight.shape[1]:
@@ -80,7 +77,7 @@ def probe(
         subject = Subject(reader, list(widths), embedding, weight, bias, words, next_word, replayable=False)
         subject = replace(subject, projected=len(set(widths.values())) > 1)
         if untrained is not None and options.controls:
-            reader = FunctionReader(untrained, before, length, UNTRAINED)
+            reader = reader._replace(function=untrained, suffix=UNTRAINED)
             theirs = reader.check(corpus.train, len(weight), "untrained")
             if {layer: x.shape[2] for layer, x in theirs.items()} != widths:
                 raise UserError(f"`untrained` must give the names and widths that `states` does: {widths}")
@@ -89,21 +86,15 @@ def probe(
         def one_seed(own: Settings, checkpoint: Checkpoint) -> Findings:
             return _probe(subject, name, corpus, own, checkpoint)[0], {}
 
-        if out is not None:
-            model = _digest(x.float().cpu().numpy() for x in (weight, embedding, bias, *found.values()))
-            facts = {
-                "command": "probe",
-                "name": name,
-                "model": model[:16],
-                "start": start,
-                "context": context,
-            }
-            facts |= {"next_word": next_word, "untrained": bool(subject.untrained), "words": bool(words)}
-            return cast(Results, run_seeds(one_seed, options, corpus, device, Path(out), facts, overwrite))
-        each = (replace(options, seed=options.seed + n, seeds=1) for n in range(options.seeds))
-        return merge_runs(
-            [cast(Run, describe_run(s, corpus, device) | one_seed(s, Checkpoint())[0]) for s in each]
-        )
+        if out is None:
+            seeds = (replace(options, seed=options.seed + n, seeds=1) for n in range(options.seeds))
+            runs = [describe_run(own, corpus, device) | one_seed(own, Checkpoint())[0] for own in seeds]
+            return merge_runs(cast(list[Run], runs))
+        model = _digest(x.float().cpu().numpy() for x in (weight, embedding, bias, *found.values()))
+        facts = {"command": "probe", "name": name, "model": model[:16], "start": start, "context": context}
+        facts |= {"layers": list(widths), "next_word": next_word, "untrained": bool(subject.untrained)}
+        facts |= {"words": bool(words)}
+        return cast(Results, run_seeds(one_seed, options, corpus, device, Path(out), facts, overwrite))
 
 
 def probe_saved_model(
@@ -136,13 +127,10 @@ def _per_word(
         raise UserError("`output_weight` must be a tensor of shape (vocabulary, width)")
     embedding = weight if embedding is None else embedding
     bias = weight.new_zeros(len(weight)) if bias is None else bias
-    if (
-        embedding.dim() != 2
-        or bias.dim() != 1
-        or {len(x) for x in (embedding, bias, bias if words is None else words)} != {len(weight)}
-    ):
+    sizes = {len(embedding), len(bias), len(weight if words is None else words)}
+    if (embedding.dim(), bias.dim(), sizes) != (2, 1, {len(weight)}):
         raise UserError(
-            f"`embedding`, `output_bias` and `words` need an entry for each of {len(weight):,} tokens"
+            f"`embedding`, `output_bias` and `words` need one entry for each of {len(weight):,} ids"
         )
     weight, embedding, bias = (x.detach().to(weight.device, torch.float32) for x in (weight, embedding, bias))
     return weight, embedding, bias, [] if words is None else [word.strip() or EOS for word in words]

@@ -14,11 +14,10 @@ from prescient_fast.model.stream import read_stream
 from prescient_fast.ops.scoring import score_rows
 from prescient_fast.study.probes.batched import ByTask, Task, cosines, run_probes, window_directions
 from prescient_fast.study.probes.forecast import sampled_forecast
-from prescient_fast.study.probes.sources import BASELINES
 from prescient_fast.study.probes.subject import lstm_subject
 from prescient_fast.study.probes.training import Probes, train_probes
 from prescient_fast.study.probes.word_classes import ClassAccuracy
-from prescient_fast.study.results import SPLITS, FutureWordsRow, Measured, Split
+from prescient_fast.study.results import SPLITS, FutureWordsRow, Split
 from prescient_fast.study.settings import Settings
 from prescient_fast.study.tally import Tally
 from prescient_fast.training.checkpoint import Checkpoint
@@ -33,48 +32,33 @@ def score_probes(probes: Probes, corpus: Corpus, settings: Settings) -> dict[str
     sources, subject, device = probes.sources, probes.sources.subject, probes.sources.word_weights.device
     words, sampled, raw, centred = (_Sums(corpus) for _ in range(4))
     accuracy = ClassAccuracy(corpus.valid, subject.words, device)
-    horizon, eos = max(task.horizon for task in probes.modules), corpus.vocabulary.eos
+    horizon, tokens = max(task.horizon for task in probes.modules), len(corpus.valid) + len(corpus.test)
     reseed(settings.seed, "sampled futures")
-    with (
-        progress("scoring probes", len(corpus.valid) + len(corpus.test)) as advance,
-        scoring_precision(device),
-    ):
+    with progress("scoring probes", tokens) as advance, scoring_precision(device):
         for split in SPLITS:
-            text = getattr(corpus, split)
+            text, eos = getattr(corpus, split), corpus.vocabulary.eos
             stride = -(-len(text) // settings.evaluation.sampled_positions)
-            for positions, states, targets in read_stream(
-                sources.read, sources.zero_state, text, eos, device, horizon
-            ):
+            stream = read_stream(sources.read, sources.zero_state, text, eos, device, horizon)
+            for positions, states, targets in stream:
                 losses, choices, raw_cosines, centred_cosines = _measure(probes, states, targets)
                 for sums, values in [(words, losses), (raw, raw_cosines), (centred, centred_cosines)]:
                     sums.add(split, positions, targets, values)
-                if split == "valid":
-                    accuracy.add(positions, choices)
+                accuracy.add(positions, choices if split == "valid" else {})
                 if settings.controls and subject.next_word and (chosen := positions % stride == 0).any():
                     rows = chosen.nonzero()[:, 0].to(device)
                     own, choices = sampled_forecast(subject, states, targets, rows, settings)
-                    sampled.add(
-                        split, positions[chosen], targets[rows], {t: x[rows] for t, x in losses.items()} | own
-                    )
-                    if split == "valid":
-                        accuracy.add(positions[chosen], choices)
+                    losses = {task: values[rows] for task, values in losses.items()} | own
+                    sampled.add(split, positions[chosen], targets[rows], losses)
+                    accuracy.add(positions[chosen], choices if split == "valid" else {})
                 advance(len(positions))
 
-    first, *repeats = (
-        {
-            "future_words": [{"source": t.source, "n": t.distance, **words[t]} for t in words.tasks(repeat)],
-            "sampled_words": [
-                {"source": t.source, "n": t.distance, **sampled[t]} for t in sampled.tasks(repeat)
-            ],
-            "future_bags": [
-                {"source": t.source, "window": t.distance, **raw[t], "centred": centred[t]}
-                for t in raw.tasks(repeat)
-            ],
-            "word_classes": accuracy.rows(repeat),
-        }
-        for repeat in range(settings.repeats)
-    )
-    return first | {"repeats": repeats}
+    trainings = []
+    for repeat in range(1 + max(task.repeat for task in probes.modules)):
+        bags = zip(raw.rows(repeat), centred.rows(repeat, labelled=False), strict=True)
+        found = {"future_words": words.rows(repeat), "sampled_words": sampled.rows(repeat)}
+        found["future_bags"] = [row | {"centred": rest} for row, rest in bags]
+        trainings.append(found | {"word_classes": accuracy.rows(repeat)})
+    return trainings[0] | {"repeats": trainings[1:]}
 
 
 def _measure(probes: Probes, states: Mapping[str, Tensor], targets: Tensor) -> list[ByTask]:
@@ -88,18 +72,13 @@ def _measure(probes: Probes, states: Mapping[str, Tensor], targets: Tensor) -> l
                 found[task] = scores.loss, scores.choice
         else:
             directions = window_directions(targets, distances, subject.embedding)
-            axes = torch.stack([probes.modules[Task("constant", "bag", n)].out.bias for n in distances])[
-                :, None
-            ]
+            axes = torch.stack([probes.sources.fitted[f"constant {n}"] for n in distances])[:, None]
             rest, true_rest = (x - (x * axes).sum(-1, keepdim=True) * axes for x in (vectors, directions))
-            both = torch.stack(
-                [cosines(vectors, directions), cosines(rest, F.normalize(true_rest, dim=2))], 2
-            )
-            for task, (raw, centred) in zip(tasks, both.flatten(0, 1), strict=True):
-                found[task] = raw, centred * (task.source != "constant")  # of which only rounding is left
-    return [
-        {t: found[t][at] for t in probes.modules if t.kind == kind} for kind in BASELINES for at in (0, 1)
-    ]
+            raw, centred = cosines(vectors, directions), cosines(rest, F.normalize(true_rest, dim=2))
+            for task, first, second in zip(tasks, raw.flatten(0, 1), centred.flatten(0, 1), strict=True):
+                found[task] = first, second * (task.source != "constant")  # of which only rounding is left
+    kinds = ([task for task in probes.modules if task.kind == kind] for kind in ("word", "bag"))
+    return [{task: found[task][at] for task in tasks} for tasks in kinds for at in (0, 1)]
 
 
 class _Sums:
@@ -115,11 +94,15 @@ class _Sums:
             counted = targets.T[[task.horizon - 1 for task in values]] >= 0
             self.tally.add(split, positions, torch.stack(list(values.values())), counted)
 
-    def tasks(self, repeat: int) -> list[Task]:
-        return [task for task in self.series if task.repeat == repeat]
-
-    def __getitem__(self, task: Task) -> Measured:
-        return (self.tally.perplexities if task.kind == "word" else self.tally.means)(self.series.index(task))
+    def rows(self, repeat: int, labelled: bool = True) -> list[dict[str, Any]]:
+        rows = []
+        for at, (source, kind, distance, own_repeat) in enumerate(self.series):
+            if own_repeat == repeat:
+                key, figures = (
+                    ("n", self.tally.perplexities) if kind == "word" else ("window", self.tally.means)
+                )
+                rows.append(({"source": source, key: distance} if labelled else {}) | figures(at))
+        return rows
 
 
 def probe_layers(
@@ -127,9 +110,7 @@ def probe_layers(
 ) -> list[FutureWordsRow]:
     """Word +1 from each layer of a second model, under names such as h1-myopic."""
     subject = replace(lstm_subject(model), words=())
-    once = replace(settings, tuning=replace(settings.tuning, repeats=1))
-    wanted = [Task(layer, "word", 1) for layer in subject.layers]
-    probes = train_probes(subject, corpus, once, checkpoint, suffix, wanted.__contains__)
-    return [
-        row | {"source": row["source"] + suffix} for row in score_probes(probes, corpus, once)["future_words"]
-    ]
+    tasks = [Task(layer, "word", 1) for layer in subject.layers]
+    probes = train_probes(subject, corpus, settings, checkpoint, [tasks], suffix)
+    rows = score_probes(probes, corpus, settings)["future_words"]
+    return [row | {"source": row["source"] + suffix} for row in rows if row["source"] in subject.layers]

@@ -1,6 +1,7 @@
 """All that probes read: a model's states and their controls. results.py explains the names."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -9,26 +10,22 @@ from torch import Tensor
 
 from prescient_fast.model.stream import Carried
 from prescient_fast.study.probes.batched import window_directions
-from prescient_fast.study.probes.subject import UNTRAINED, Reader, Subject
+from prescient_fast.study.probes.subject import Reader, Subject
+from prescient_fast.training.batches import Batches
+from prescient_fast.training.checkpoint import Saved
 
 WEIGHTED, PROJECTED = "weighted-embedding", "-projected"
 BASELINES = {"word": "unigram", "bag": "constant"}  # probes that are never trained, and ignore their source
-ARORA_A = 1e-3  # in the weighted embedding, a word counts a / (a + its probability)
-
-
-def source_names(subject: Subject, controls: bool) -> list[str]:
-    names = [*subject.layers, WEIGHTED]
-    if controls:
-        suffixes = [UNTRAINED] * bool(subject.untrained) + [PROJECTED] * subject.projected
-        names += [*subject.cells, "embedding", *(h + suffix for suffix in suffixes for h in subject.layers)]
-    return names
+SAMPLE_TOKENS = 2**14
 
 
 class Sources(NamedTuple):
     subject: Subject
     word_weights: Tensor  # (vocabulary,), of the weighted embedding
     context: int  # its length in words
-    projections: Mapping[str, Tensor]  # by the source that each makes
+    # "projection NAME" makes a source, "scale NAME" brings each of its units to about unit size, and
+    # "constant WINDOW" is the one vector with the best mean cosine.
+    fitted: Mapping[str, Tensor]
 
     @property
     def readers(self) -> list[Reader]:
@@ -50,21 +47,18 @@ class Sources(NamedTuple):
         for reader in self.readers:
             states, carried = reader.read(tokens, state)
             found, after = found | states, after | carried
-        for name, projection in self.projections.items():
-            found[name] = found[name.removesuffix(PROJECTED)] @ projection
+        for key in filter(lambda key: key.startswith("projection "), self.fitted):
+            name = key.removeprefix("projection ")
+            found[name] = found[name.removesuffix(PROJECTED)] @ self.fitted[key]
         return found, after
 
 
-def calibrate(
-    sources: Sources, names: Sequence[str], windows: Sequence[int], tokens: Tensor
-) -> dict[str, Tensor]:
-    """What is fitted to a sample of `tokens` before any probe trains.
-
-    "projection NAME" makes a source, "scale NAME" brings each of its units to about unit size, and
-    "constant WINDOW" is the one vector with the best mean cosine.
-    """
+def calibrate(sources: Sources, names: Sequence[str], windows: Sequence[int], batches: Batches) -> Saved:
+    """`Sources.fitted`, from a sample of the text."""
     subject, horizon, fitted = sources.subject, max(windows), {}
-    found, _ = sources.read(tokens[:-horizon], sources.zero_state(tokens.shape[1]))
+    (sample,) = replace(batches, length=-(-SAMPLE_TOKENS // batches.batch_size)).windows(range(1), horizon)
+    tokens = torch.from_numpy(sample).to(subject.embedding.device)
+    found, _ = sources.read(tokens[:-horizon], sources.zero_state(batches.batch_size))
     narrowest = min(found[layer].shape[2] for layer in subject.layers)
     for name in names:
         x = found[name.removesuffix(PROJECTED)].flatten(0, 1).float()
@@ -77,9 +71,8 @@ def calibrate(
         sizes = x.square().mean(0).sqrt()  # floored, so that a dead unit's noise is not blown up
         fitted[f"scale {name}"] = 1 / sizes.clamp(min=max(sizes.median().item() / 2, 1e-6))
     directions = window_directions(tokens[1:].unfold(0, horizon, 1).flatten(0, 1), windows, subject.embedding)
-    return fitted | {
-        f"constant {n}": x for n, x in zip(windows, F.normalize(directions.mean(1)), strict=True)
-    }
+    constants = zip(windows, F.normalize(directions.mean(1)), strict=True)
+    return Saved(None, fitted | {f"constant {window}": vector for window, vector in constants})
 
 
 def _principal_axes(x: Tensor, count: int) -> Tensor:

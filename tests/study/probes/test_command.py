@@ -23,7 +23,7 @@ def model(data, tmp_path_factory):
 
 def test_a_saved_model_gets_its_tables_and_then_scores_later_words(model, data, tmp_path, capsys):
     out, before = tmp_path / "out", files_of(model)
-    assert run("probe", model, *arguments(data, out)) == 0
+    assert run("probe", model, *arguments(data, out, changes={"probes.windows": [2]})) == 0
     said = capsys.readouterr().out
     assert "Table 1" in said and "Table 2" in said and "Table 3" not in said
     (found,) = json.loads((out / "results.json").read_text())["runs"]

@@ -125,7 +125,7 @@ def test_a_function_that_would_mislead_is_refused(function, message):
         ({"train": [WORDS] * 1000}, "each from 0 to 11"),
         ({"test": [1, 2]}, "the test text is too short"),
         ({"output_weight": torch.ones(WORDS)}, "`output_weight` must be"),
-        ({"words": ["a"]}, "an entry for each of 12"),
+        ({"words": ["a"]}, "one entry for each of 12"),
         ({"start": WORDS}, "`start` must be"),
         ({"next_word": "clock"}, "as wide as `output_weight`"),
         ({"untrained": lambda t: {"memory": one_hot(t)}}, "the names and widths"),
