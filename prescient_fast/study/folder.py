@@ -77,8 +77,6 @@ class RunFolder:
                     pass  # they are removed, unless one is an input
             if not (self.path / CLAIM).exists():
                 write_json(self.path / CLAIM, {"identity": self.job.options})
-            for abandoned in filter(Path.exists, list(self.path.rglob(DRAFTS))):
-                shutil.rmtree(abandoned) if abandoned.is_dir() else abandoned.unlink()
             try:
                 yield
             except UserError:

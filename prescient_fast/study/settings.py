@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from prescient_fast.corpus.settings import CorpusSettings
 from prescient_fast.errors import UserError
@@ -18,7 +18,7 @@ Positives = Annotated[tuple[Positive, ...], Field(min_length=1)]
 class ModelSettings:
     embedding_size: Count = 400
     hidden_sizes: Counts = (1150, 1150, 400)
-    tied: bool = True
+    tied: StrictBool = True
     input_gain: Positive = 4.0  # the input matrices start this many times larger than PyTorch's
 
 
@@ -104,7 +104,7 @@ class Settings:
     device: str = "auto"
     threads: Count | None = None  # on the CPU; PyTorch chooses unless it is given
     base: str | None = None  # a saved model, to study in place of a new one
-    controls: bool = True
+    controls: StrictBool = True
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
     model: ModelSettings = ModelSettings()
     dropout: DropoutSettings = DropoutSettings()

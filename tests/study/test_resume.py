@@ -125,7 +125,7 @@ def test_overwrite_replaces_another_run_but_no_input_and_nothing_else(data, fini
 def test_a_run_stopped_once_its_models_are_saved_resumes(data, finished, tmp_path, monkeypatch):
     def stop_at_the_findings(path, content):
         if path.name == "findings.json":
-            (tmp_path / "models/.A.12345678.partial/draft").mkdir(parents=True)  # as a kill leaves it
+            (tmp_path / "models/.models.12345678.partial/draft").mkdir(parents=True)  # as a kill leaves it
             raise KeyboardInterrupt
         write_json(path, content)
 
