@@ -23,10 +23,8 @@ def compared_with_torch(
     given += [drawn(4 * hidden, width, scale=0.5 * width**-0.5) for width in (inputs, hidden)]
     given += [drawn(4 * hidden, scale=0.5) for _ in range(2)]
     wide = [tensor.detach().float().requires_grad_(gradients) for tensor in given]
-    layer, expected = (
-        StepLayer(kernels, (batch, hidden), dtype, False),
-        torch.lstm_cell(wide[0], wide[1:3], *wide[3:]),
-    )
+    layer = StepLayer(kernels, (batch, hidden), dtype, with_output=False)
+    expected: tuple[Tensor, ...] = torch.lstm_cell(wide[0], wide[1:3], *wide[3:])
     if gradients:
         ours, upstream = (
             layer.differentiable(*(t.requires_grad_() for t in given)),
