@@ -8,7 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from prescient_fast import gpu
-from prescient_fast.nn.routing import arguments_agree, call_as_leaf, stock_twin, weight_shapes
+from prescient_fast.nn.routing import (
+    EXPORTED,
+    MALFORMED,
+    arguments_agree,
+    call_as_leaf,
+    listeners,
+    record,
+    stock_twin,
+    weight_shapes,
+)
 from prescient_fast.ops.autograd import needs_gradient
 from prescient_fast.ops.backend import (
     device_obstacle,
@@ -18,12 +27,12 @@ from prescient_fast.ops.backend import (
     transform_obstacle,
     use_kernel,
 )
+from prescient_fast.ops.first_use import can_check
 from prescient_fast.ops.precision import autocast_dtype, tf32_in_linear
 from prescient_fast.ops.stack import Call
 from prescient_fast.ops.step import step_obstacle, step_reason
 from prescient_fast.ops.step_layer import StepLayer, step_kernels
 
-_MALFORMED = "the arguments do not fit the module"
 _NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _WEIGHTS = itemgetter(*_NAMES)
 _TRAITS = attrgetter("__class__", "shape", "dtype", "device", "layout", "requires_grad")
@@ -40,6 +49,8 @@ class LSTMCell(nn.LSTMCell):
             return call_as_leaf(self, input, hx)
         if torch.compiler.is_compiling():
             return super().forward(input, hx)
+        if listeners:
+            record(self, input, hx)
         backend = requested_backend()
         try:  # quicker than `getattr`, which a parametrized or pruned weight needs
             weights = _WEIGHTS(self._parameters)
@@ -81,16 +92,14 @@ class LSTMCell(nn.LSTMCell):
             run = self._new_route(input, hx, tensors[-4:])
             if len(_routes) >= _MOST_ROUTES:
                 _routes.clear()
-            if not (
-                input.is_cuda and torch.cuda.is_current_stream_capturing()
-            ):  # it puts off the first check
+            if can_check(input.device):
                 _routes[key] = run
         return run
 
     def _new_route(self, input: Tensor, hx: Any, weights: Sequence[Any]) -> Callable[..., Any] | None:
         call = self._plan(input, hx, weights)
         if isinstance(call, str):
-            if call != _MALFORMED:  # torch must refuse that, even where the kernels are forced
+            if call != MALFORMED:  # torch must refuse that, even where the kernels are forced
                 use_kernel(call)
             return None
         kernels = step_kernels(*call[1:4], call.dtype, call.tf32, gpu.describe(input.device))
@@ -99,20 +108,18 @@ class LSTMCell(nn.LSTMCell):
 
     def _plan(self, input: Any, hx: Any, weights: Sequence[Any]) -> Call | str:
         """The call for the Step kernel, or the reason to leave it to torch."""
-        if torch.compiler.is_compiling() or recording_a_graph():
-            return "a trace, an export or torch.compile records torch's own operation"
+        if recording_a_graph():
+            return EXPORTED
         if not isinstance(input, Tensor) or input.dim() not in (1, 2) or input.shape[-1] != self.input_size:
-            return _MALFORMED
+            return MALFORMED
         biased = weights[2] is not None or weights[3] is not None
-        shapes, weights = (
-            weight_shapes(self.input_size, self.hidden_size, biased),
-            [*weights[: 2 + 2 * biased]],
-        )
+        shapes = weight_shapes(self.input_size, self.hidden_size, biased)
+        weights = list(weights[: len(shapes)])
         if not arguments_agree(input, hx, (*input.shape[:-1], self.hidden_size), weights, shapes):
-            return _MALFORMED
+            return MALFORMED
         tensors, dtype, device = (input, *(hx or ()), *weights), autocast_dtype(input), input.device
         if any(tensor.layout != torch.strided for tensor in tensors):
-            return _MALFORMED
+            return MALFORMED
         sizes = (1, len(input) if input.dim() == 2 else 1, self.input_size, self.hidden_size, 1, 1)
         call = Call(*sizes, dtype, dtype == torch.float32 and tf32_in_linear(input), needs_gradient(*tensors))
         obstacle = device_obstacle(device) or dtype_obstacle(device, dtype) or transform_obstacle(*tensors)

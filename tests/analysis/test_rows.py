@@ -102,6 +102,7 @@ def test_cuda_tensors_take_the_extension_once_it_has_agreed_with_the_reference(m
         pytest.skip("the extension is not built")
     monkeypatch.delenv("PRESCIENT_BACKEND", raising=False)
     monkeypatch.setattr(first_use, "verdicts", {})
+    monkeypatch.setattr(first_use, "_warned", set())
     monkeypatch.setattr(extract, "first_use_obstacle", on_the_host)
     monkeypatch.setattr(extract, "_device_error", lambda index: None)
     if faulty:

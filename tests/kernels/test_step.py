@@ -6,10 +6,11 @@ import sys
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from prescient_fast.gpu import KNOWN, pretending
 from prescient_fast.kernels.step.tiles import forward_tile
+from prescient_fast.nn.weight_drop import WeightDropLSTM
 from prescient_fast.ops.first_use import relative_error
 from prescient_fast.ops.reference import lstm_stack
 from prescient_fast.ops.stack import Call, LayerWeights, Sequences, Stack
@@ -65,19 +66,19 @@ def test_one_step_of_two_layers_with_gradients(kernel_device, dropout):
         assert_close(step_stack(sequences, state, stack), lstm_stack(sequences, state, stack))
 
 
-def test_launches_and_calls():
-    one, seven = case(1, 19, layers=1), case(7, 19, layers=1, every_layer=True)
-    seven = seven[0]._replace(resets=torch.zeros(19, 7, dtype=torch.bool).T), *seven[1:]
-    trained = tree_map_only(torch.Tensor, lambda t: t.detach().requires_grad_(), one)
-    leaves = [t for t in tree_leaves(trained) if isinstance(t, torch.Tensor)]
-    upstream = [t.detach() for t in leaves[:3]]
-    with emulated_gpu(90, execute=False) as gpu:
-        for given, launches in [(one, 1), (seven, 7)]:
-            with counted(gpu) as count:
-                step_stack(*given)
-            assert count.launches == launches and count.calls <= 6
+def test_the_launches_and_calls_of_the_language_models_layer():
+    sequences, state, _ = case(7, 19, layers=1)
+    lstm, token, resets = WeightDropLSTM(18, 18), sequences.x[:1], torch.zeros(19, 7, dtype=torch.bool).T
+    leaves = [t.requires_grad_() for t in (token, *state, *lstm.parameters())]
+    with emulated_gpu(90, execute=False) as gpu, torch.autocast("cpu", HALF):
+        with torch.no_grad(), counted(gpu) as count:
+            lstm(token, state)
+        assert count.launched == ["step_forward_kernel"] and count.calls <= 12
+        with torch.no_grad(), counted(gpu) as count:
+            lstm.states(sequences.x, state, resets=resets)
+        assert count.launched == ["step_forward_kernel"] * 7 and count.calls <= 12
         with counted(gpu) as count:
-            torch.autograd.grad(tree_leaves(step_stack(*trained)), leaves, upstream)
+            torch.autograd.grad(tree_leaves(lstm(token, state)), leaves, leaves[:3])
         assert count.launches == 3 and count.calls <= 20
 
 

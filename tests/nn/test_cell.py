@@ -5,9 +5,10 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrize
 
-from prescient_fast import LSTMCell, convert
+from prescient_fast import LSTMCell, convert, explain
 from prescient_fast.errors import UserError
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.nn import cell as cell_module
@@ -139,6 +140,7 @@ RECORDERS = {
     "export": lambda cell, inputs: torch.export.export(cell, inputs).module(),
     "trace": lambda cell, inputs: torch.jit.trace(cell, inputs, check_trace=False),
     "script": lambda cell, inputs: torch.jit.script(cell),
+    "make_fx": lambda cell, inputs: make_fx(cell)(*inputs),
     "jvp": lambda cell, inputs: lambda x, state: torch.func.jvp(lambda x: cell(x, state), (x,), (x,))[0],
 }
 
@@ -209,9 +211,17 @@ def test_a_kernel_that_disagrees_is_not_used(monkeypatch):
 
     for module, name in [(first_use, "verdicts"), (cell_module, "_routes")]:
         monkeypatch.setattr(module, name, {})
+    monkeypatch.setattr(first_use, "_warned", set())
     monkeypatch.setattr(Launcher, "__call__", faulty)
     stock, x, state = case()
     with emulated_gpu(90), torch.no_grad():
         with pytest.warns(UserWarning, match="step kernel disagrees"):
             assert_agree(lambda cell: cell(x, state), stock, tolerance=0)
         assert LSTMCell(INPUTS, HIDDEN).half().explain(x).startswith("torch: the step kernel disagrees")
+
+
+def test_explain_answers_for_a_gpu_that_is_not_here():
+    model, x = convert(nn.Sequential(nn.LSTMCell(64, 512))), torch.randn(8, 64)
+    assert explain(model, x, gpu="H100").startswith("0: step: torch.float32, one launch")
+    assert "spends its time on products" in explain(model, x.repeat(200, 1), gpu="H100")
+    assert explain(model, x) == "0: torch: the tensors are on the cpu device"
