@@ -1,4 +1,4 @@
-"""Finding a text's articles: the units that are held back whole, and that the bootstrap resamples."""
+"""Finding a text's articles: the units that are held back whole, and that intervals are computed over."""
 
 from itertools import pairwise
 

@@ -96,12 +96,14 @@ def _hashes(part: Part, run: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.n
     """The hash of the run from each word, and each line's hash and length. What is too short has 0."""
     powers, inverses = _powers()
     for tokens in part.text.strides(part.joined_spans(), CHUNK):
-        words, breaks = part.text.word_hashes.take(tokens[tokens != 0]), np.flatnonzero(tokens == 0)
+        words = part.text.word_hashes.take(tokens)
+        counted = (words != 0) & (tokens != 0)
+        words = words[counted]
         # With these sums, the polynomial hash of any span is one difference and one product.
         sums = np.pad(np.cumsum(words * powers[: len(words)]), (1, 0))
         runs = sums[run:] - sums[:-run]
         runs = np.pad(runs * inverses[: len(runs)], (0, len(words) - len(runs)))
-        edges = np.concatenate([[0], breaks - np.arange(len(breaks)), [len(words)]])
+        edges = np.concatenate([[0], np.cumsum(counted)[tokens == 0], [len(words)]])
         lengths = np.diff(edges)
         yield runs, np.diff(sums[edges]) * inverses[edges[:-1]] * (2 * lengths >= run), lengths
 

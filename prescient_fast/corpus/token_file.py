@@ -22,6 +22,7 @@ MAX_DISTINCT = 5_000_000
 MAX_CHUNK = 1_000_000  # characters without white space
 REMEMBERED_CHUNKS = 1_000_000
 WRITTEN_EOS = re.compile(rf"{EOS}[ \t]*\n")  # some corpora end their lines in it already
+PUNCTUATION = ".,;:!?'\"-@\u2018\u2019\u201c\u201d"
 STRIDE = 1 << 21  # tokens in memory at once
 
 
@@ -49,8 +50,8 @@ class TokenFile:
 
     @cached_property
     def word_hashes(self) -> np.ndarray:
-        """By id. They are the same in every text, and in either case."""
-        folded = (word.casefold().encode(errors="replace") for word in self.words)
+        """By id. They are the same in every text, whatever a word's case, and 0 for punctuation."""
+        folded = (word.strip(PUNCTUATION).casefold().encode(errors="replace") for word in self.words)
         return np.fromiter(map(zlib.crc32, folded), np.uint32, len(self.words))
 
     def read(self, start: int, stop: int) -> np.ndarray:

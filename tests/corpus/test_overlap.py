@@ -43,9 +43,20 @@ def edited(text):
         ({"valid": TRAIN[::10]}, "valid", "train"),
         ({"future": edited(TEST)}, "test", "future"),
         ({"future": [" ".join(TEST).upper()]}, "test", "future"),
+        ({"future": [f'" {line} . "' for line in TEST]}, "test", "future"),
         ({"future": TRAIN[100:200] + FUTURE}, "future", "train"),
     ],
-    ids=["equal", "contained", "inside", "a fifth", "sampled lines", "edited", "rewrapped", "seen"],
+    ids=[
+        "equal",
+        "contained",
+        "inside",
+        "a fifth",
+        "sampled lines",
+        "edited",
+        "rewrapped",
+        "punctuated",
+        "seen",
+    ],
 )
 @pytest.mark.parametrize("sample", [overlap.SAMPLE, 200])
 def test_a_leak_is_refused_by_name(load, monkeypatch, changes, split, other, sample):
