@@ -70,15 +70,21 @@ class Conclusion(NamedTuple):
     statement: str
     checks: list[Check]
     needs_every_claim: bool = False  # one that fails contradicts it, though others hold
-    labels: tuple[str, str] = ("supported", "contradicted")
+    labels: tuple[str, str, str] = (
+        "supported",
+        "contradicted",
+        "undecided",
+    )  # the last: its claims alone hold
+    doubt: str = ""  # what it means if its claims alone hold
     unchecked: str = ""  # a decisive control that was not run
 
     @property
     def verdict(self) -> str:
         claims = self._outcomes("claim")
         if self._outcomes("prerequisite") <= {"holds"}:
-            if claims == {"holds"} and self._outcomes("condition") <= {"holds"} and not self.unchecked:
-                return self.labels[0]
+            if claims == {"holds"}:
+                ruled_out = self._outcomes("condition") <= {"holds"} and not self.unchecked
+                return self.labels[0 if ruled_out else 2]
             if "fails" in claims and (self.needs_every_claim or "holds" not in claims):
                 return self.labels[1]
         return "undecided"
@@ -91,12 +97,13 @@ class Conclusion(NamedTuple):
         checks = [check for check in self.checks if check.role != "extra"]
         checks = [c for c in checks if c.role == "prerequisite" and c.outcome != "holds"] or checks
         check = min(checks, key=lambda check: ("fails", "open", "holds").index(check.outcome))
+        doubt = self.doubt if self.verdict == self.labels[2] else ""
         if check.outcome == "holds" and self.unchecked:
-            return f"Its control {self.unchecked} was not run."
+            return f"{doubt}Its decisive control, {self.unchecked}, was not run."
         if check.estimate.obstacle:
-            return f"The run cannot tell, because {check.estimate.obstacle}."
+            return f"{doubt}The run cannot tell, because {check.estimate.obstacle}."
         unable = check.role == "prerequisite" and check.outcome != "holds"
-        return "The run is too small to tell. " * unable + check.sentence
+        return ("The run is too small to tell. " if unable else doubt) + check.sentence
 
     def _outcomes(self, role: Role) -> set[str]:
         return {check.outcome for check in self.checks if check.role == role}

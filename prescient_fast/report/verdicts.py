@@ -36,7 +36,7 @@ def _syntactic_plan(findings: Findings) -> Conclusion:
     checks += (sampled := beats(findings.sampled, layers, ["sampled"], nearest, "condition"))
     checks += [check for context in CONTEXTS for check in _finds_class(findings, context, "extra")]
     statement = "States hold a rough syntactic plan for the next few words"
-    return Conclusion(statement, checks, unchecked="" if sampled else "(the model's own sampled forecast)")
+    return Conclusion(statement, checks, unchecked="" if sampled else "the model's own sampled forecast")
 
 
 def _finds_class(findings: Findings, group: str, role: Role) -> list[Check]:
@@ -98,19 +98,20 @@ def _gain(findings: Findings) -> Conclusion:
 def _pre_caching(findings: Findings) -> Conclusion:
     """Wu, Morris and Levine (2024). A myopic LSTM also remembers less, hence probes at equal perplexity."""
     models, words, n = findings.models, findings.words, findings.nearest
-    probes = beats(words, findings.layers("-matched"), findings.layers("-myopic"), n, "claim")
+    probes = beats(words, findings.layers("-matched"), findings.layers("-myopic"), n, "condition")
     if probes and "matched" in models:
         ratio = models.mean("matched", 0, "valid").value / models.mean("myopic", 0, "valid").value
         if not abs(ratio - 1) <= MATCHED:
             obstacle = f"the perplexities of matched and myopic are over {MATCHED:.0%} apart"
             probes = [probes[0]._replace(estimate=Estimate(probes[0].estimate.value, obstacle=obstacle))]
-    checks = beats(models, ["base"], ["myopic"], 0, "claim") + probes
+    checks = beats(models, ["base"], ["myopic"], 0, "claim")
+    checks += beats(words, findings.layers(), findings.layers("-myopic"), n, "claim") + probes
     checks += beats(words, findings.layers(), ["unigram"], n, "prerequisite")
-    checks += beats(words, findings.layers(), findings.layers("-myopic"), n, "extra")
     return Conclusion(
         "Does the model compute for later words (pre-caching), or only leave traces of them (breadcrumbs)?",
         checks,
         needs_every_claim=True,
-        labels=("pre-caching", "breadcrumbs"),
-        unchecked="" if probes else "(probes on the myopic model)",
+        labels=("pre-caching", "breadcrumbs", "myopia gap"),
+        doubt="The myopic model falls behind, but perhaps only because it remembers less. ",
+        unchecked="" if probes else "a probe on the matched model",
     )

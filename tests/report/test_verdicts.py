@@ -25,7 +25,7 @@ def test_where_the_poster_is_right_all_is_supported():
 
 def test_one_seeds_repeats_decide_all_but_what_was_trained_from_scratch():
     assert verdicts(made_up_run()) == ["supported"] * 4 + ["undecided"]
-    assert verdicts(made_up_run(words=WORDS | {"h2-myopic": 300}))[4] == "undecided"
+    assert verdicts(made_up_run(words=WORDS | {"h2-myopic": 200}))[4] == "undecided"
 
 
 @pytest.mark.parametrize("models", [MODELS, MODELS | {"B": 70}])
@@ -66,9 +66,10 @@ def test_where_nothing_was_learnt_only_the_plan_itself_is_judged():
         ({"models": dict.fromkeys(MODELS, 70)}, 4, "undecided"),  # the tuning did nothing
         ({"changed": 0.5}, 4, "undecided"),
         ({"models": MODELS | {"myopic": 71.7, "matched": 71.7}}, 5, "breadcrumbs"),
-        ({"words": WORDS | {"h2-myopic": 330}}, 5, "breadcrumbs"),  # the myopic model only remembers less
-        ({"models": MODELS | {"matched": 80}}, 5, "undecided"),  # the probes compare unlike models
-        ({"words": without(WORDS, "h2-matched")}, 5, "undecided"),
+        ({"words": WORDS | {"h2-myopic": 240}}, 5, "breadcrumbs"),  # its states hold as much
+        ({"words": WORDS | {"h2-myopic": 330}}, 5, "myopia gap"),  # it may only remember less
+        ({"models": MODELS | {"matched": 80}}, 5, "myopia gap"),  # the probes compare unlike models
+        ({"words": without(WORDS, "h2-matched")}, 5, "myopia gap"),
     ],
 )
 def test_each_control_can_overturn_its_conclusion(world, number, verdict):
