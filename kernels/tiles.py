@@ -136,24 +136,3 @@ class PortableTile:
 
 
 Tile = SoloTile | RelayTile | HopperTile | PortableTile
-
-
-from prescient_fast.gpu import Gpu, describe  # noqa: E402, F401
-
-
-@dataclass(frozen=True)
-class HeadTile:
-    rows: int
-    words: int
-    depth: int
-    stages: int
-    warps: int
-    tf32: bool
-    descriptors: bool  # before sm_90 Triton would turn them into loads of one number at a time
-
-
-def plan_head(itemsize: int, tf32: bool, gpu: Gpu) -> HeadTile:
-    descriptors = gpu.capability >= 90
-    if itemsize == 4:
-        return HeadTile(64, 64, 32 if tf32 else 16, 2, 4, tf32, descriptors)
-    return HeadTile(128, 128, 64, 3, 4 if descriptors else 8, tf32, descriptors)  # pointers take registers

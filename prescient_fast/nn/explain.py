@@ -48,10 +48,7 @@ def _on(gpu: str | None) -> AbstractContextManager[None]:
 def _explain_head(input: torch.Tensor, linear_weight: torch.Tensor, target: torch.Tensor) -> str:
     if not can_fuse(input, linear_weight, None, target):
         return "torch: only plain tensors with one word id for each row are fused"
-    if obstacle := head.size_obstacle(target.numel(), linear_weight):
-        return f"torch: {obstacle}"
-    obstacle = head.kernel_obstacle(input, linear_weight)
-    return f"torch, in chunks: {obstacle}" if obstacle else f"fused head: {input.dtype}"
+    return head.explain_head(input, linear_weight)
 
 
 def _explain_model(

@@ -55,10 +55,6 @@ def explain_head(x: Tensor, weight: Tensor) -> str:
     return f"fused head: {how.get(precision_of(weight, dtype), dtype)}"
 
 
-def kernel_obstacle(x: Tensor, weight: Tensor) -> str | None:
-    return head_obstacle(x, weight, None, 1, autocast_dtype(x), Wanted())
-
-
 def _wanted(ctx: Any, x: Tensor, weight: Tensor, biases: Tensor | None, early: bool = False) -> Wanted:
     """Early gradients are yet to be multiplied by the total's own, so they must not be rounded."""
     inputs = zip((x, weight, biases), ctx.needs_input_grad[:3], strict=True)
@@ -86,8 +82,7 @@ class _RowLosses(torch.autograd.Function):
         if needs_reference([upstream]):
             return *_by_reference(ctx, upstream, total=False), None, None
         x, weight, biases, _ = ctx.saved_tensors
-        targets, wanted = ctx.targets, _wanted(ctx, x, weight, biases)
-        targets = Targets(*targets[:4], upstream, *targets[5:])
+        targets, wanted = ctx.targets._replace(row_weights=upstream), _wanted(ctx, x, weight, biases)
         _, early, finish = run_pass(x, weight, biases, targets, wanted, ctx.dtype, None)
         return *finish(early, None, wanted), None, None
 

@@ -12,8 +12,9 @@ from prescient_fast.kernels.head.tile import BAND, SIDE
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.ops.head_launches import Pass, sum_columns
 from prescient_fast.ops.head_operands import Operands
-from prescient_fast.ops.head_pass import Gradients, Wanted, cdiv
+from prescient_fast.ops.head_pass import Gradients, Wanted
 from prescient_fast.ops.head_reference import Losses, Targets
+from prescient_fast.ops.small_kernels import cdiv
 
 _TOTALS = Launcher(head_totals_kernel, num_warps=8)
 _FINISH = Launcher(gradients.head_finish_kernel)
@@ -36,9 +37,7 @@ def run_on_kernels(
     return Losses(total, parts, head.losses), (head.dx, head.sums, head.units)
 
 
-def finish(
-    early: Gradients, upstream: Tensor | None, wanted: Wanted, shape: tuple[int, int, int]
-) -> Gradients:
+def finish(early: Gradients, upstream: Tensor | None, wanted: Wanted, shape: tuple[int, ...]) -> Gradients:
     """`shape` is (groups, vocabulary, width). With no `upstream`, the input's gradient is final already."""
     (early_dx, sums, units), (groups, vocabulary, width) = early, shape
     dx, x_size = early_dx, 0

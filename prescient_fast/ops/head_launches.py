@@ -13,10 +13,11 @@ from prescient_fast.kernels.head.product import head_product_kernel
 from prescient_fast.kernels.head.rescale import head_rescale_kernel
 from prescient_fast.kernels.head.tile import BAND, SIDE
 from prescient_fast.kernels.launch import Launcher
-from prescient_fast.ops.head_operands import Chunk, Operands, launcher
-from prescient_fast.ops.head_pass import MB, SMALLEST_CHUNK, WORKSPACE, Wanted, cdiv, rows_in_a_chunk
+from prescient_fast.ops.head_operands import Chunk, Operands
+from prescient_fast.ops.head_pass import MB, SMALLEST_CHUNK, WORKSPACE, Wanted, rows_in_a_chunk
 from prescient_fast.ops.head_reference import Targets
 from prescient_fast.ops.precision import aligned
+from prescient_fast.ops.small_kernels import cdiv, launcher
 
 _SLAB = 56 * MB  # of a product that is added to the weight's gradient
 _WAVES = 4  # a product with few tiles has its terms shared out, until it fills the GPU this often

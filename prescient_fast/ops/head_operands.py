@@ -1,6 +1,5 @@
 """The output layer and its input as the kernels read them, a chunk at a time."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +12,8 @@ from prescient_fast.kernels.head.tile import BAND, RANGE_PARTS, SIDE, choose_til
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.ops.head_reference import IGNORE, Targets, check_range
 from prescient_fast.ops.precision import aligned
+from prescient_fast.ops.small_kernels import launcher
 
-launcher = cache(Launcher)
 _RANGES = Launcher(head_ranges_kernel, num_warps=8)
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from prescient_fast.ops.small_kernels import cdiv
+
 MB = 2**20
 WORKSPACE = 480 * MB  # for everything but the gradients themselves
 SMALLEST_CHUNK = 96 * MB  # whatever a huge output matrix leaves of the workspace
@@ -18,10 +20,6 @@ class Wanted(NamedTuple):
     x: torch.dtype | None = None
     weight: torch.dtype | None = None
     biases: torch.dtype | None = None
-
-
-def cdiv(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def rows_in_a_chunk(rows: int, most: int, multiple: int = 1) -> int:

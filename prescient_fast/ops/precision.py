@@ -1,7 +1,6 @@
 """Dtypes and TF32: what the user has allowed, and matrix products that keep to it."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,6 @@ from prescient_fast.gpu import constant_when_compiled, on_gpu
 _CUDA: Any = torch.backends.cudnn  # its setting is the parent of both below
 _MATMUL: Any = torch.backends.cuda.matmul
 _RNN: Any = torch.backends.cudnn.rnn
-_matmul_setting = threading.RLock()  # it is global, so overlapping changes would restore the wrong value
 
 
 @constant_when_compiled
@@ -33,15 +31,6 @@ def tf32_in_linear(x: Tensor) -> bool:
 
 def tf32_in_lstm(x: Tensor) -> bool:
     return on_gpu(x) and x.dtype == torch.float32 and _lstm_allows_tf32()
-
-
-@contextlib.contextmanager
-def _fp32_precision(backend: Any, precision: str) -> Iterator[None]:
-    before, backend.fp32_precision = backend.fp32_precision, precision
-    try:
-        yield
-    finally:
-        backend.fp32_precision = before
 
 
 @contextlib.contextmanager
@@ -81,18 +70,6 @@ def _autocasting(x: Tensor) -> bool:
 
 def at_least_fp32(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
-
-
-def product(a: Tensor, b: Tensor, dtype: torch.dtype, tf32: bool | None = None) -> Tensor:
-    """`a @ b`, rounded once, to `dtype`. `tf32` overrules torch's setting for matrix products."""
-    if tf32 is not None and tf32 != tf32_in_linear(a):
-        with _matmul_setting, _fp32_precision(_MATMUL, "tf32" if tf32 else "ieee"):
-            return product(a, b, dtype)
-    if dtype == a.dtype:
-        return torch.mm(a, b)
-    if on_gpu(a) and a.itemsize == 2:
-        return torch.mm(a, b, out_dtype=torch.float32).to(dtype)
-    return torch.mm(a.float(), b.float()).to(dtype)
 
 
 def fit(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, copy: bool = False) -> Tensor:

@@ -1,7 +1,7 @@
 """The operations in naive PyTorch: their specification, and their path for second derivatives."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -77,27 +77,3 @@ def _dropped(values: Tensor, share: float, kept: Tensor | None) -> Tensor:
     if kept is None:
         return F.dropout(values, share)
     return values * kept * (1 / (1 - share) if share < 1 else 0.0)
-
-
-class Targets(NamedTuple):
-    """Each row should put `1 - smoothing` on its word, and share the rest out as `spread` says."""
-
-    words: Tensor  # (rows,) int64
-    group_sizes: list[int]  # consecutive rows that share a bias
-    smoothing: Tensor | None = None  # (rows,)
-    spread: Tensor | None = None  # (vocabulary,), summing to 1
-
-
-def row_losses(
-    x: Tensor,  # (rows, width)
-    weight: Tensor,  # (vocabulary, width)
-    biases: Tensor,  # (groups, vocabulary)
-    targets: Targets,
-) -> Tensor:
-    dtype = at_least_fp32(x.dtype)
-    groups = zip(x.to(dtype).split(targets.group_sizes), biases.to(dtype), strict=True)
-    surprisals = -torch.cat([F.linear(rows, weight.to(dtype), bias) for rows, bias in groups]).log_softmax(1)
-    losses = surprisals.gather(1, targets.words[:, None])[:, 0]
-    if targets.smoothing is None or targets.spread is None:
-        return losses
-    return losses + targets.smoothing * (surprisals @ targets.spread - losses)

@@ -5,9 +5,10 @@ from torch import Tensor
 
 from prescient_fast.kernels.head.scores import score_rows_kernel, score_tiles_kernel
 from prescient_fast.kernels.head.tile import BAND, SIDE
-from prescient_fast.ops.head_operands import Operands, launcher
+from prescient_fast.ops.head_operands import Operands
 from prescient_fast.ops.head_pass import SMALLEST_CHUNK, rows_in_a_chunk
 from prescient_fast.ops.head_reference import Targets
+from prescient_fast.ops.small_kernels import launcher
 
 
 def scores_by_kernels(

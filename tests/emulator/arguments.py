@@ -1,5 +1,6 @@
 """A launch's arguments as the bytes that its kernel reads, and the memory that they let it touch."""
 
+import bisect
 import contextlib
 import struct
 import weakref
@@ -11,7 +12,7 @@ from tests.emulator.core import KernelFault
 
 _FORMATS = {"i1": "?", "u1": "?", "i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I"}
 _FORMATS |= {"i64": "q", "u64": "Q", "fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
-_LONGEST_TABLE = 4096  # of addresses, in a tensor
+_LONGEST_TABLE = 2**14  # of addresses, in a tensor
 _addressed = weakref.WeakSet()  # the storages whose address Python has asked for
 
 
@@ -38,9 +39,10 @@ class Arguments:
     def spans(self):
         """(start, bytes) of each argument's storage, and of those that an argument holds an address in."""
         spans = {(storage.data_ptr(), storage.nbytes()) for storage in self._storages}
-        for storage in list(_addressed) if self._addresses else ():
+        addresses = sorted(self._addresses)
+        for storage in list(_addressed) if addresses else ():
             start, size = storage.data_ptr(), storage.nbytes()
-            if any(start <= address < start + size for address in self._addresses):
+            if bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, start + size):
                 spans.add((start, size))
         return sorted(spans)
 

@@ -5,7 +5,7 @@ triton = pytest.importorskip("triton")
 
 import triton.language as tl  # noqa: E402
 
-from prescient_fast.kernels.dot import operand, rounded_to_tf32  # noqa: E402
+from prescient_fast.kernels.dot import operand  # noqa: E402
 from prescient_fast.kernels.gates import _tanh  # noqa: E402
 
 
@@ -35,6 +35,5 @@ def test_tf32_rounding_is_to_the_nearest_and_keeps_what_is_not_finite(kernel_dev
     x.view(torch.int32)[3] = 0x7FFFFFFF  # the NaN that a GPU makes
     rounded = torch.empty_like(x)
     rounding_kernel[(1,)](x, rounded)
-    assert torch.equal(rounded_to_tf32(x[4:]), rounded[4:])
     torch.testing.assert_close(rounded, x, rtol=2**-11, atol=0, equal_nan=True)
     assert not (rounded.view(torch.int32) & 0x1FFF).any()

@@ -101,7 +101,7 @@ def test_a_vocabulary_of_more_tiles_than_are_read_at_once(any_size):
 def test_explain_names_the_path(gpu, dtype, path):
     x, weight, _, target = blank(dtype, 2048, 13, 8200)
     with emulated_gpu(gpu, execute=False):
-        assert explain(linear_cross_entropy, x, weight, target).startswith(path.split(":")[0])
+        assert explain(linear_cross_entropy, x, weight, target).startswith(path)
 
 
 def test_a_head_that_disagrees_on_first_use_gives_way(any_size, monkeypatch):
