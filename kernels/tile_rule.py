@@ -44,8 +44,9 @@ def choose_pass(
     allowed = [
         choice for choice in _choices(width, itemsize, backward, gpu) if choice.tile.name not in barred
     ]
-    solo = [choice for choice in allowed if isinstance(choice.tile, SoloTile)]  # it exchanges nothing
-    return min(solo or allowed, key=cost, default=None)
+    if any(isinstance(choice.tile, SoloTile | HopperTile) for choice in allowed):  # quicker even in two launches
+        allowed = [choice for choice in allowed if not isinstance(choice.tile, PortableTile)]
+    return min(allowed, key=cost, default=None)
 
 
 @cache

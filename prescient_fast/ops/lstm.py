@@ -1,5 +1,7 @@
 """A stack of LSTM layers on whichever kernels its route names."""
 
+import operator
+
 import torch
 from torch import Tensor
 
@@ -50,5 +52,6 @@ def _compiled(sequences: Sequences, state: State | None, stack: Stack) -> StackR
     if isinstance(call, str) or sequences.x.numel() == 0:
         use_kernel(call if isinstance(call, str) else "the input is empty")
         return None
-    runs = use_kernel(compiled_obstacle(sequences.x.device, *call[2:]))
+    fixed = [*map(operator.index, call[2:6]), call.dtype, *[1 if flag else 0 for flag in call[7:]]]  # no symbols
+    runs = use_kernel(compiled_obstacle(sequences.x.device, *fixed))
     return compiled_stack(sequences, state, stack, call) if runs else None
