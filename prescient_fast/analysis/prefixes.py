@@ -22,7 +22,7 @@ class Window(NamedTuple):
 class PrefixTree:
     """`symbols`, (tokens, parts), are sequences of `lengths`, end to end. Sorted ones share the most."""
 
-    def __init__(self, symbols: np.ndarray, lengths: np.ndarray) -> None:
+    def __init__(self, symbols: np.ndarray, lengths: np.ndarray, least_saving: int = 0) -> None:
         self.lengths, self.starts = lengths, lengths.cumsum() - lengths
         tokens, place = np.arange(len(symbols)), places(lengths)
         length_before = np.append(0, lengths[:-1]).repeat(lengths)
@@ -33,6 +33,8 @@ class PrefixTree:
         self.owners = np.where(place < self.forks.repeat(lengths), above, tokens)
         while not np.array_equal(further := self.owners[self.owners], self.owners):
             self.owners = further
+        unfinished = self.forks < lengths  # the others are wholly another's prefix, and are never read
+        self.forks[unfinished] = _worthwhile(self.forks[unfinished], least_saving)
         last_shared = self.owners[self.starts + np.maximum(self.forks - 1, 0)]
         self.parents = np.searchsorted(self.starts, last_shared, "right") - 1
 
@@ -51,6 +53,15 @@ class PrefixTree:
                 start, stop, live, where[np.where(self.forks[live] == start, self.parents[live], live)]
             )
             start, where[live] = stop, np.arange(len(live))
+
+
+def _worthwhile(forks: np.ndarray, least_saving: int) -> np.ndarray:
+    """Each fork ends a window. One that spares too few tokens moves back to the last that spares enough."""
+    depths, which, counts = np.unique(forks, return_inverse=True, return_counts=True)
+    kept = [0]
+    for depth, sequences in zip(depths.tolist(), counts[::-1].cumsum()[::-1].tolist(), strict=True):
+        kept.append(depth if sequences * (depth - kept[-1]) >= least_saving else kept[-1])
+    return np.array(kept[1:])[which]
 
 
 def sort_sequences(symbols: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

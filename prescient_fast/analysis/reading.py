@@ -18,10 +18,11 @@ from prescient_fast.ops.extract import Spans, gather_rows
 from prescient_fast.ops.stack import State
 
 FEATURES = "features"  # what the output layer reads. Other names are such as "h2", "f1" and "future0".
-BATCH_SIZE = {"cpu": 2048, "cuda": 16384}  # sequences
+BATCH_SIZE = 2048  # sequences
 BATCH_BYTES = {"cpu": 1 << 27, "cuda": 1 << 28}  # of rows
 WINDOW = {"cpu": 4096, "cuda": 32768}  # steps × sequences in one call
 FREE_PADDING = {"cpu": 128, "cuda": 8192}  # so many wasted slots cost about as much as one more call
+LEAST_SAVING = {"cpu": 32, "cuda": 512}  # tokens that sharing a prefix must spare, to be worth one more call
 
 Report = Callable[[float], None]  # hears how many more tokens are done
 
@@ -59,7 +60,7 @@ class Reader:
             states, self.after_eos = self._advance(self.on_device(eos[..., 0]), eos[..., 1:], self.zeros)
         self.end = self.after_eos  # the state after the last batch, if that was one sequence
         self.widths = {name: states[name].shape[2] for name in names}
-        self.batch_size = batch_size or BATCH_SIZE[self.kind]
+        self.batch_size = batch_size or BATCH_SIZE
         self.batch_tokens = BATCH_BYTES[self.kind] // (sum(self.widths.values()) * dtype.itemsize) + 1
 
     def states(
@@ -97,7 +98,7 @@ class Reader:
         self, symbols: np.ndarray, span: slice, lengths: np.ndarray, state: list[State], report: Report
     ) -> Batch:
         symbols = symbols[span]
-        tree = PrefixTree(symbols, lengths)
+        tree = PrefixTree(symbols, lengths, LEAST_SAVING[self.kind])
         rows = {
             name: torch.empty(len(symbols), width, dtype=self.dtype, device=self.device)
             for name, width in self.widths.items()

@@ -27,7 +27,7 @@ Tokenize = Annotated[
     str, Option(help="auto splits words as the model's corpus was split; spaces never does.")
 ]
 BatchSize = Annotated[
-    int | None, Option(min=1, help="The most sentences to read at once.", show_default=False)
+    int | None, Option(min=1, help="The most sentences to read at once.", show_default="2048")
 ]
 Silence = Annotated[
     list[str] | None,

@@ -69,6 +69,7 @@ def case(model, kind, line):
 @pytest.mark.parametrize("state", ["h", "c", "both"])
 @pytest.mark.parametrize("kind", ["zero throughout", "zero at token ids", "mean throughout", "source"])
 def test_a_change_carries_into_later_steps_and_higher_layers(monkeypatch, device, kind, state):
+    monkeypatch.setitem(reading.LEAST_SAVING, device, 0)
     if state == "c":
         monkeypatch.setitem(reading.BATCH_BYTES, device, 50)  # a batch ends inside a phrase
     model = tiny_model().to(device)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from prescient_fast.analysis.extraction import extract
+from prescient_fast.analysis.interventions import Intervention
 from prescient_fast.analysis.scoring import score
 from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.model.config import ModelConfig
@@ -19,6 +20,20 @@ def test_the_kernels_give_the_states_that_torch_does(kernel_device, monkeypatch)
     monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
     for name, array in extract(model, lines, **options).items():
         np.testing.assert_allclose(ours[name], array, atol=2e-6, err_msg=name)
+
+
+def test_the_kernels_score_shared_prefixes_and_changed_states_as_torch_does(kernel_device, monkeypatch):
+    torch.manual_seed(0)
+    model = LanguageModel(ModelConfig(6, (6,)), Vocabulary(WORDS)).to(kernel_device)
+    model.embedding.data *= 20
+    lines = ["cat sat", "cat ran well"]
+    calls = [{"silence": {1: [0]}}, {"interventions": Intervention(1, at=1, state="c", source="dog")}]
+    ours = [score(model, lines, entropy=True, **options) for options in calls]
+    monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
+    for found, options in zip(ours, calls, strict=True):
+        wanted = score(model, lines, entropy=True, **options)
+        for name in ("surprisal", "entropy"):
+            np.testing.assert_allclose(found[name], wanted[name], atol=1e-4)
 
 
 @pytest.mark.gpu

@@ -40,6 +40,7 @@ def test_scores_match_stock_fp64_in_any_batches(monkeypatch, device, kind, conti
     monkeypatch.setitem(reading.BATCH_BYTES, device, 24 * (words - 1))
     monkeypatch.setitem(reading.WINDOW, device, 50)
     monkeypatch.setitem(reading.FREE_PADDING, device, 6)
+    monkeypatch.setitem(reading.LEAST_SAVING, device, 0)
     monkeypatch.setitem(surprisal.CHUNK, device, 20)
     model = tiny_model(kind).to(device)
     options = {"continuous": continuous, "batch_size": batch_size, "future": kind != "base"}
@@ -52,8 +53,11 @@ def test_scores_match_stock_fp64_in_any_batches(monkeypatch, device, kind, conti
     assert list(scores["word_id"]) == list(scores["token_id"])
 
 
-@given(lines=st.lists(st.lists(st.sampled_from(["cat", "dog"]), min_size=1, max_size=6), min_size=1))
-def test_a_prefix_is_read_once_and_has_one_softmax(lines):
+@given(
+    least_saving=st.sampled_from([0, 3, 6]),
+    lines=st.lists(st.lists(st.sampled_from(["cat", "dog"]), min_size=1, max_size=6), min_size=1),
+)
+def test_a_prefix_is_read_once_and_has_one_softmax(least_saving, lines):
     model, lines, read, scored = tiny_model(), list(map(" ".join, lines)), [], []
     model.layers[1].register_forward_hook(lambda _, inputs, __: read.append(inputs[0].shape[:2].numel()))
 
@@ -63,10 +67,12 @@ def test_a_prefix_is_read_once_and_has_one_softmax(lines):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(reading.FREE_PADDING, "cpu", 0)
+        patch.setitem(reading.LEAST_SAVING, "cpu", least_saving)
         patch.setattr(surprisal, "score_rows", score_rows)
         scores = score(model, lines)
     prefixes = {tuple(line.split()[:n]) for line in lines for n in range(7)}
-    assert sum(read[1:]) == sum(scored) == len(prefixes)  # the first call reads `<eos>` alone
+    assert sum(scored) == len(prefixes)
+    assert least_saving or sum(read[1:]) == len(prefixes)  # the first call reads `<eos>` alone
     wanted = expected(model, [[line] for line in lines])["surprisal"]
     np.testing.assert_allclose(scores["surprisal"], wanted, atol=BITS)
 
