@@ -4,8 +4,6 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-import pytest
-
 import prescient_fast
 
 PACKAGE = Path(prescient_fast.__file__).parent
@@ -61,9 +59,9 @@ def test_help_and_the_report_need_no_torch():
     assert "torch" not in printed(f"import sys, {', '.join(modules)}; print(*sys.modules)").split()
 
 
-@pytest.mark.xfail((PACKAGE / "ops/lstm.py").exists(), reason="ops/lstm.py adds a filter")
 def test_importing_any_module_changes_nothing_global():
     program = """import importlib, logging, os, random, signal, sys, warnings, numpy, torch
+import rich.console  # it draws a random number
 
 def state():
     backends = torch.backends

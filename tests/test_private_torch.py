@@ -25,6 +25,10 @@ PURPOSES = {
     "torch.utils._pytree.tree_leaves": "lists the tensors in nested arguments",
     "torch.utils._pytree.tree_map_only": "maps the tensors in nested arguments",
 }
+LIST_OPERATIONS = ("add_", "addcdiv_", "addcmul_", "copy_", "div_", "lerp_", "mul", "mul_", "norm", "sqrt_")
+PURPOSES |= {
+    f"torch._foreach_{name}": "works on a list of tensors: see torch.optim.adam" for name in LIST_OPERATIONS
+}
 ATTRIBUTES = {
     "_flat_weights": "read the weights as nn.LSTM.forward now does",
     "_update_flat_weights": "refresh replaced weights as nn.LSTM.forward now does",
@@ -47,7 +51,7 @@ def test_every_private_name_in_the_source_is_listed():
             used |= {*imports_of(path), *map(ast.unparse, attributes)}
     private = {name for name in used if re.fullmatch(r"torch(\.\w+)*\._[A-Za-z][\w.]*", name)}
     outermost = {name for name in private if not any(other.startswith(f"{name}.") for other in private)}
-    assert outermost <= PURPOSES.keys(), "say in PURPOSES what the new name is for"
+    assert outermost - PURPOSES.keys() == set(), "say in PURPOSES what the new name is for"
 
 
 @pytest.mark.parametrize("name", PURPOSES)
