@@ -21,10 +21,12 @@ _UNITS_TO_WALK = 4096
 
 def stock_stack(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
     one_step = sequences.batch_sizes is None and sequences.x.shape[0] == 1
+    run = _run_layers
     if torch.compiler.is_compiling() and not one_step and not recording_a_graph():
         # The mask decides the shapes, and the compiler unrolls torch's LSTM or fails in its backward pass.
-        return torch.compiler.disable(_run_layers)(sequences, state, stack)
-    return _run_layers(sequences, state, stack)
+        run = torch.compiler.disable(run)
+    with no_autocast(sequences.x):
+        return run(sequences, state, stack)
 
 
 def takes_packed(x: Tensor, batch_sizes: Tensor, hidden: int, projected: bool, gradients: bool) -> bool:
@@ -55,21 +57,20 @@ def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> Stac
         return (halves[0] if len(halves) == 1 else torch.cat(halves, 1)).to(dtype).unflatten(0, x.shape[:-1])
 
     output, outputs, cells, last = x, [], [], []
-    with no_autocast(x):
-        for first in range(0, len(stack.weights), stack.directions):
-            rows, halves = output.to(stack.dtype).flatten(0, -2), []
-            if first and stack.dropout:
-                rows = F.dropout(rows, stack.dropout)
-            for n in range(first, first + stack.directions):
-                weights = stack.weights[n]
-                if stack.weight_dropout:
-                    weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
-                halves.append(run(rows, h0[n], c0[n], weights, n > first, stack.every_layer))
-            output = joined([half.output for half in halves], stack.dtype)
-            last += [(half.h, half.c) for half in halves]
-            if stack.every_layer:
-                outputs.append(output)
-                cells.append(joined([half.cells for half in halves], stack.state_dtype))
+    for first in range(0, len(stack.weights), stack.directions):
+        rows, halves = output.to(stack.dtype).flatten(0, -2), []
+        if first and stack.dropout:
+            rows = F.dropout(rows, stack.dropout)
+        for n in range(first, first + stack.directions):
+            weights = stack.weights[n]
+            if stack.weight_dropout:
+                weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
+            halves.append(run(rows, h0[n], c0[n], weights, n > first, stack.every_layer))
+        output = joined([half.output for half in halves], stack.dtype)
+        last += [(half.h, half.c) for half in halves]
+        if stack.every_layer:
+            outputs.append(output)
+            cells.append(joined([half.cells for half in halves], stack.state_dtype))
     h, c = (torch.stack(parts).to(stack.state_dtype) for parts in zip(*last, strict=True))
     if order is not None:
         h, c = (part.index_select(1, order.argsort()) for part in (h, c))

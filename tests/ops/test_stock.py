@@ -233,7 +233,7 @@ def test_dropout_and_dropconnect_draw_the_references_masks(way):
 def test_the_state_and_weights_may_be_wider_than_the_products(steps, share):
     sequences, state, stack = case(steps, 3, share, every_layer=True)
     arguments = sequences, state, stack._replace(dtype=torch.bfloat16)
-    with torch.autocast("cpu"):
+    with torch.autocast("cpu", torch.float16):  # which must have no say
         ours = results(stock_stack, arguments)
     assert [t.dtype for t in ours] == [torch.bfloat16] + [torch.float32] * 10
     assert not torch.equal(ours[3], ours[3].bfloat16().float())
