@@ -33,7 +33,7 @@ class ProbeObjective(Objective):
         found, state = self.sources.read(window[: -self.horizon].clamp(min=0), state)
         rows = {task.source: found[task.source].flatten(0, 1) for task in self.probes}
         targets, subject = window[1:].unfold(0, self.horizon, 1).flatten(0, 1), self.sources.subject
-        totals, parts = [], {}
+        totals, parts = [], dict[Task, Tensor]()
         for distances, tasks, vectors in run_probes(self.probes, rows, self.dropout * self.training):
             last = torch.stack([targets[:, task.horizon - 1] for task in tasks[: len(distances)]])
             if tasks[0].kind == "word":  # every check is against the same sample of words

@@ -63,5 +63,5 @@ def lstm_subject(model: LanguageModel, untrained: LanguageModel | None = None) -
         model.vocabulary.words,
         next_word=f"h{numbers[-1]}" if untrained else None,
         cells=[f"c{number}" for number in cells],
-        untrained=untrained and LSTMReader(untrained, suffix=UNTRAINED),
+        untrained=LSTMReader(untrained, suffix=UNTRAINED) if untrained else None,
     )
