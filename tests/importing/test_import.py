@@ -105,6 +105,8 @@ def changed(**changes):
         (lambda: changed(temperature=torch.tensor(2.0)), "temperature"),
         (lambda: changed(decoder__weight=torch.ones(10, 6, dtype=torch.int8)), "decoder.weight is int8"),
         (lambda: changed(rnn__weight_ih_l0_reverse=torch.ones(24, 5)), "bidirectional"),
+        (lambda: changed(decoder__bias=torch.ones(10).to(torch.float8_e5m2)), "such as fp8"),
+        (lambda: changed(rnn__weight_hh_l0=None, rnn__weight_hh_l0_orig=torch.ones(24, 6)), "pruned"),
         (lambda: changed(rnn__weight_hr_l0=torch.ones(3, 6)), "proj_size"),
         (lambda: changed(decoder__weight=torch.ones(2, 6)), "no output layer of shape (10, 6)"),
         (lambda: changed(rnn__bias_ih_l1=None), "missing"),

@@ -18,6 +18,7 @@ UNSUPPORTED = {
     r"_l\d+_reverse$": "is bidirectional, and so sees the words that it should predict",
     r"weight_hr_l\d+$": "has projections (proj_size), which are not supported",
     r"_packed_params|_all_weight_values": "is quantised (save the model from before that)",
+    r"_[ih]h(_l\d+)?(_orig|_g|\.original\d*)$": "is pruned or reparametrised (save it without that)",
 }
 MOST_UNNUMBERED = 5  # modules whose every order is tried
 

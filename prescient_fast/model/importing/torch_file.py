@@ -47,6 +47,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             file.seek(0)
             root, data = _read_zip(file) if is_zip else _read_legacy(file, path.stat().st_size)
         return {name: _view(saved, data) for name, saved in named_tensors(root)}
+    except UserError as error:
+        raise UserError(f"cannot import {path}: {error}") from None
     except Exception as error:  # a damaged pickle can raise almost anything
         cause = str(error)[:200] or type(error).__name__
         raise UserError(f"{path} is damaged, or is not from torch.save or safetensors: {cause}") from error
@@ -86,6 +88,8 @@ def _read_legacy(file: IO[bytes], size: int) -> tuple[Any, dict[str, bytearray]]
 
 
 def _view(saved: SavedTensor, data: dict[str, bytearray]) -> Tensor:
+    if saved.storage.kind not in DTYPES:
+        raise UserError("it has tensors of a type that cannot be imported, such as fp8: save them as fp32")
     raw, dtype = data[saved.storage.key], DTYPES[saved.storage.kind]
     numbers = torch.frombuffer(raw, dtype=dtype) if raw else torch.empty(0, dtype=dtype)
     if saved.shape and math.prod(saved.shape) > len(numbers):
