@@ -21,7 +21,7 @@ _UNITS_TO_WALK = 4096
 
 def stock_stack(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
     one_step = sequences.batch_sizes is None and sequences.x.shape[0] == 1
-    run = _run_layers
+    run = _run_one_step if one_step and _suits_the_cell(stack) else _run_layers
     if torch.compiler.is_compiling() and not one_step and not recording_a_graph():
         # The mask decides the shapes, and the compiler unrolls torch's LSTM or fails in its backward pass.
         run = torch.compiler.disable(run)
@@ -47,6 +47,32 @@ def takes_packed(x: Tensor, batch_sizes: Tensor, hidden: int, projected: bool, g
     if len(x) == steps * batch and torch.__version__ >= "2.13":  # it runs equal lengths as a dense batch
         return False
     return steps >= hidden // 8 if gradients else steps >= 128 and batch * hidden <= 256
+
+
+def _suits_the_cell(stack: Stack) -> bool:
+    plain = stack.directions == 1 and stack.weights[0].projection is None and stack.state_dtype == stack.dtype
+    return plain and not (stack.dropout or stack.weight_dropout or transform_obstacle())
+
+
+def _run_one_step(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
+    """Generation and rollouts do little arithmetic in a call, so this makes as few other calls as it can."""
+
+    def cast(tensor: Any) -> Any:
+        return tensor if tensor is None or tensor.dtype == stack.dtype else tensor.to(stack.dtype)
+
+    (h0, c0), h = map(cast, state or _initial_state(sequences, None, stack)), cast(sequences.x)[0]
+    if sequences.resets is not None:
+        mask = sequences.resets.to(h.device, torch.bool).unsqueeze(2)
+        h0, c0 = h0.masked_fill(mask, 0), c0.masked_fill(mask, 0)
+    hs, cs = [], []
+    for n, weights in enumerate(stack.weights):
+        h, c = torch.lstm_cell(h, (h0[n], c0[n]), *map(cast, weights[:4]))
+        hs.append(h)
+        cs.append(c)
+    last = torch.stack(hs), torch.stack(cs)
+    if stack.every_layer:
+        return StackResult(tuple(h[None] for h in hs), tuple(c[None] for c in cs), last)
+    return StackResult((h.unsqueeze(0),), (), last)
 
 
 def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:

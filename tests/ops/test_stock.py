@@ -105,6 +105,14 @@ def test_any_stack_matches_the_reference(way, seed, data):
         assert_matches_reference((sequences, one_of(state, None), stack), tolerance)
 
 
+@pytest.mark.parametrize("every_layer", [False, True])
+@pytest.mark.parametrize("bias", [False, True])
+def test_one_step_matches_the_reference(every_layer, bias):
+    sequences, state, stack = case(1, 6, 0.5, num_layers=2, every_layer=every_layer, bias=bias)
+    assert_matches_reference((sequences, state, stack))
+    assert_matches_reference((sequences._replace(resets=None), None, stack))
+
+
 @pytest.mark.parametrize("step", [0, 1, -1])
 def test_a_reset_at_one_step_splits_torchs_own_lstm(step):
     sequences, state, stack = case(7, 1, 0, num_layers=2, bidirectional=True)
@@ -233,8 +241,7 @@ def test_dropout_and_dropconnect_draw_the_references_masks(way):
 def test_the_state_and_weights_may_be_wider_than_the_products(steps, share):
     sequences, state, stack = case(steps, 3, share, every_layer=True)
     arguments = sequences, state, stack._replace(dtype=torch.bfloat16)
-    with torch.autocast("cpu", torch.float16):  # which must have no say
-        ours = results(stock_stack, arguments)
+    ours = results(torch.autocast("cpu", torch.float16)(stock_stack), arguments)  # which must have no say
     assert [t.dtype for t in ours] == [torch.bfloat16] + [torch.float32] * 10
     assert not torch.equal(ours[3], ours[3].bfloat16().float())
     assert_matches_reference(arguments, 0.1)
@@ -293,7 +300,7 @@ def test_under_torch_compile(steps, share):
     torch.compiler.reset()
     compiled = torch.compile(stock_stack, backend=backend, fullgraph=steps == 1)
     torch.testing.assert_close(results(compiled, arguments), results(stock_stack, arguments))
-    assert len(graphs) == (steps == 1)
+    assert any("lstm" in graph.code for graph in graphs) == (steps == 1)
 
 
 @pytest.mark.parametrize("bias", [True, False])
