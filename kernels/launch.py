@@ -1,5 +1,6 @@
 """Launching a compiled kernel itself. `kernel[grid]` would bind and hash its arguments every time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,26 +20,27 @@ class Launcher:
         self.kernel, self.constants, self.options = kernel, constants, options
         self.compiled: dict[tuple[Any, ...], Any] = {}
 
-    def __call__(self, grid: tuple[int, ...], *arguments: Any) -> None:
+    def __call__(self, grid: tuple[int, ...], *arguments: Any) -> Any:
+        """Returns the compiled kernel."""
         if not isinstance(self.kernel, JITFunction):  # it is interpreted
-            self.kernel[grid](*arguments, *self.constants, **self.options)
-            return
+            return self.kernel[grid](*arguments, *self.constants, **self.options)
         active, first = driver.active, arguments[0]
         device, wanted = active.get_current_device(), getattr(first, "base", first).get_device()
         if wanted not in (device, -1):
             with torch.cuda.device(wanted):
                 return self(grid, *arguments)
-        key = (device, *_kinds(arguments))
+        key = (device, *kinds_of(arguments))
         if (compiled := self.compiled.get(key)) is None:
             self.compiled[key] = self.kernel[grid](*arguments, *self.constants, **self.options)
-            return
+            return self.compiled[key]
         compiled.run(
             *(*grid, 1, 1)[:3], active.get_current_stream(device), compiled.function,
             compiled.packed_metadata, None, None, None, *arguments, *self.constants,
         )  # fmt: skip
+        return compiled
 
 
-def _kinds(arguments: tuple[Any, ...]) -> list[Any]:
+def kinds_of(arguments: Sequence[Any]) -> list[Any]:
     """All that Triton may specialise a kernel on."""
     return [
         (a.dtype, a.data_ptr() & 15 == 0) if (kind := type(a)) in _TENSORS
@@ -51,7 +53,7 @@ def _kinds(arguments: tuple[Any, ...]) -> list[Any]:
 
 def _rare_kind(argument: Any) -> Any:
     if isinstance(argument, tuple):
-        return tuple(_kinds(argument))
+        return tuple(kinds_of(argument))
     if isinstance(argument, Tensor):
         return argument.dtype, argument.data_ptr() & 15 == 0
     if hasattr(argument, "block_shape"):  # a descriptor for the copy engine

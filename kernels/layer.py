@@ -120,11 +120,36 @@ class Saved(NamedTuple):
 
     gates: Tensor
     input_weights: Tensor  # (4DW, `Columns.terms`) half
-    weights: Tensor
     operands: Tensor
-    cs: Tensor
-    scales: Tensor | None
-    resets: Tensor | None  # (rows,) int8
+    arena: Tensor  # see `saved_regions`
+
+
+Region = tuple[int, int, torch.dtype]  # of an arena: its first word of 4 bytes, its end, and what it holds
+MOST_PEAKS = 512
+
+
+def regions(*parts: tuple[int, torch.dtype]) -> list[Region]:
+    """End to end, each on a cache line of its own, from their numbers of elements."""
+    found, first = [], 0
+    for count, dtype in parts:
+        end = first + (count * dtype.itemsize + 127) // 128 * 32
+        found.append((first, end, dtype))
+        first = end
+    return found
+
+
+def saved_regions(
+    c: Columns, half: torch.dtype, scaled: bool, saves: bool, rows: int, batch: int, resets: bool
+) -> list[Region]:
+    """`Forward`'s weights, bias, scales and cs, each row's reset as int8, and the weights' peaks."""
+    return regions(
+        (c.gates * c.width, half),
+        (c.gates, torch.float32),
+        (scaled * (1 + rows) * 8, torch.float32),
+        ((2 * batch + saves * rows) * c.directions * c.width, torch.float32),
+        (resets * rows, torch.int8),
+        (scaled * 2 * MOST_PEAKS, torch.float32),
+    )
 
 
 class Masks(NamedTuple):

@@ -1,12 +1,24 @@
 """A layer's forward pass: stage, multiply the input, walk through time."""
 
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from prescient_fast.kernels.launch import Launcher
-from prescient_fast.kernels.layer import Columns, Forward, Layer, Masks, Saved, Timeline, product, strides_of
+from prescient_fast.kernels.launch_queue import Queue
+from prescient_fast.kernels.layer import (
+    Columns,
+    Forward,
+    Layer,
+    Masks,
+    Saved,
+    Timeline,
+    product,
+    saved_regions,
+    strides_of,
+)
 from prescient_fast.kernels.recurrence import Recurrence
 from prescient_fast.kernels.staging.blocks import weight_blocks
 from prescient_fast.kernels.staging.forward import stage_forward
@@ -19,9 +31,10 @@ class ForwardPass:
     """All that depends on the layer's shape alone, worked out once."""
 
     def __init__(self, columns: Columns, chosen: Pass, dtype: torch.dtype, scaled: bool, saves: bool) -> None:
-        self.columns, self.dtype, self.scaled, self.saves = columns, dtype, scaled, saves
+        self.columns, self.dtype, self.scaled = columns, dtype, scaled
         self.half = torch.float16 if scaled else dtype
         self.recurrence = Recurrence(chosen, Layer(columns.hidden, columns.directions, saves), backward=False)
+        self.layout = lru_cache(64)(partial(saved_regions, columns, self.half, scaled, saves))
         marks = isinstance(chosen.tile, RelayTile)
         self.stage = {run: Launcher(stage_forward, columns, marks, run) for run in (1, 2, 4, 8)}
         self.find_peaks = Launcher(weight_peaks, columns)
@@ -29,43 +42,37 @@ class ForwardPass:
 
     def __call__(
         self,
+        queue: Queue,
         x: Tensor,  # (steps, batch, inputs) or (rows, inputs), with any strides
         resets: Tensor | None,  # (steps, batch), with any strides and dtype
         timeline: Timeline,
         initial: tuple[Any, Any],  # the whole stack's h and c, or two None
         parameters: list[Any],  # eight: see `stage_forward`
         masks: Masks,
-        layer: int,
         results: tuple[Tensor, Tensor | None, Tensor, Tensor],  # `Forward`'s last four
     ) -> Saved:
         c, half, device, empty = self.columns, self.half, x.device, torch.empty
         rows, (table, order, steps, batch) = x.numel() // c.inputs, timeline
         operands = empty(rows, c.total, dtype=half, device=device)
         input_weights = empty(c.gates, c.terms, dtype=half, device=device)
-        weights = empty(c.gates, c.width, dtype=half, device=device)
-        bias = empty(c.gates, dtype=torch.float32, device=device)
-        cs = empty(2 * batch + self.saves * rows, c.directions * c.width, dtype=torch.float32, device=device)
+        layout = self.layout(rows, batch, resets is not None)
+        arena, (weights, bias, scales, cs, marks, peaks) = queue.scratch(layout, device)
         words = self.recurrence.scratch_words(batch)
-        scratch = empty(words, dtype=torch.int32, device=device) if words else None
-        marks = None if resets is None else empty(rows, dtype=torch.int8, device=device)
-        scales = peaks = None
+        flags = empty(words, dtype=torch.int32, device=device) if words else None
         if self.scaled:
-            scales = empty(1 + rows, 8, dtype=torch.float32, device=device)
-            peaks = empty(2, self.peak_programs, dtype=torch.float32, device=device)
-            self.find_peaks((self.peak_programs,), peaks, *parameters[:2], *parameters[4:6])
+            queue.launch(self.find_peaks, self.peak_programs, 1, peaks, *parameters[:2], *parameters[4:6])
 
         run, *strides = strides_of(x, c.inputs)
-        self.stage[run](
-            (self.weight_blocks - -rows // c.block_rows,),
-            operands, input_weights, weights, bias, scales, cs, marks, scratch, words, x, *strides,
+        queue.launch(
+            self.stage[run], self.weight_blocks - -rows // c.block_rows, 1,
+            operands, input_weights, weights, bias, scales, cs, marks, flags, words, x, *strides,
             resets, *((0, 0) if resets is None else resets.stride()), *initial, *parameters, *masks,
-            peaks, *timeline, rows, layer,
+            peaks, *timeline, rows, queue.layer,
         )  # fmt: skip
-        gates = product(
-            operands.as_strided((rows, c.terms), (c.total, 1), c.width), input_weights.t(), self.dtype
-        )
-        tensors = Forward(gates, weights, bias, operands, scales, cs, *results)
+        inputs = operands.as_strided((rows, c.terms), (c.total, 1), c.width)
+        gates = product(inputs, input_weights.t(), self.dtype)
         self.recurrence(
-            operands, steps, batch, *tensors, scratch, marks, table, order, steps, batch, c.total, layer
-        )
-        return Saved(gates, input_weights, weights, operands, cs, scales, marks)
+            queue, operands, steps, batch, *Forward(gates, weights, bias, operands, scales, cs, *results),
+            flags, marks, table, order, steps, batch, c.total, queue.layer,
+        )  # fmt: skip
+        return Saved(gates, input_weights, operands, arena)

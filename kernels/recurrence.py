@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from prescient_fast.kernels.launch import Launcher
+from prescient_fast.kernels.launch_queue import Queue
 from prescient_fast.kernels.layer import Layer
 from prescient_fast.kernels.tile_rule import Pass, group_count
 from prescient_fast.kernels.tiles import HopperTile, PortableTile, SoloTile
@@ -37,7 +38,7 @@ class Recurrence:
         """How many int32 it needs, all zero."""
         return self.group_words * group_count(self.tile, batch, self.directions)
 
-    def __call__(self, exchanged: Tensor, steps: int, batch: int, *arguments: Any) -> None:
+    def __call__(self, queue: Queue, exchanged: Tensor, steps: int, batch: int, *arguments: Any) -> None:
         """`arguments` are the kernel's, up to its first group."""
         tile = self.tile
         extras: list[Any] = [()]
@@ -50,4 +51,6 @@ class Recurrence:
         groups = group_count(tile, batch, self.directions)
         for first in range(0, groups, self.most):
             for extra in extras:
-                self.launch((tile.programs, min(self.most, groups - first)), *arguments, first, *extra)
+                queue.launch(
+                    self.launch, tile.programs, min(self.most, groups - first), *arguments, first, *extra
+                )

@@ -21,6 +21,12 @@ class Pass(NamedTuple):
         return -(-group_count(self.tile, batch, directions) // self.groups)
 
 
+class Plan(NamedTuple):
+    forward: Pass
+    backward: Pass | None
+    scaled: bool  # fp32 through fp16 products
+
+
 def group_count(tile: Tile, batch: int, directions: int) -> int:
     return -(-batch // tile.rows) * directions
 
@@ -44,7 +50,9 @@ def choose_pass(
     allowed = [
         choice for choice in _choices(width, itemsize, backward, gpu) if choice.tile.name not in barred
     ]
-    if any(isinstance(choice.tile, SoloTile | HopperTile) for choice in allowed):  # quicker even in two launches
+    if any(
+        isinstance(choice.tile, SoloTile | HopperTile) for choice in allowed
+    ):  # quicker even in two launches
         allowed = [choice for choice in allowed if not isinstance(choice.tile, PortableTile)]
     return min(allowed, key=cost, default=None)
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels import ranges
-from prescient_fast.kernels.layer import Columns
+from prescient_fast.kernels.layer import MOST_PEAKS, Columns
 
 _BLOCK = tl.constexpr(4096)
 
@@ -12,7 +12,7 @@ _BLOCK = tl.constexpr(4096)
 @triton.constexpr_function
 def peak_programs(columns: Columns) -> int:
     blocks = -(-4 * columns.hidden * max(columns.inputs, columns.hidden) // _BLOCK.value)
-    return min(512, 1 << (blocks - 1).bit_length())
+    return min(MOST_PEAKS, 1 << (blocks - 1).bit_length())
 
 
 @triton.jit

@@ -30,6 +30,13 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
+def in_memory(gradient: Tensor | None) -> Any:
+    """`gradient` as a kernel can read it. torch may have negated or zeroed it by a flag alone."""
+    if gradient is None or not (gradient.is_neg() or gradient._is_zerotensor()):
+        return gradient
+    return torch.zeros(gradient.shape, dtype=gradient.dtype, device=gradient.device).add_(gradient)
+
+
 def needs_reference(upstream: Sequence[Tensor | None]) -> bool:
     """Whether a backward pass must itself be differentiable, or is batched as by `is_grads_batched`."""
     if torch.compiler.is_compiling():

@@ -10,14 +10,19 @@ from prescient_fast.errors import UserError
 from prescient_fast.gpu import INTERPRETER, describe, on_gpu, only_describing
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
+# Asking `os.environ` for a name that is not set raises two exceptions, which a small call would feel.
+_ENVIRONMENT, _VARIABLE = vars(os.environ)["_data"], os.environ.encodekey("PRESCIENT_BACKEND")
 _MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
+_PLAIN = (Tensor, nn.Parameter)
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 INTERPRETED_DTYPES: tuple[torch.dtype, ...] = (torch.float32, torch.float16)
 
 
 def requested_backend() -> str:
     """`triton`, `torch`, or `auto` when the user leaves the choice to us."""
-    backend = os.environ.get("PRESCIENT_BACKEND") or "auto"
+    if _VARIABLE not in _ENVIRONMENT:
+        return "auto"
+    backend = os.environ["PRESCIENT_BACKEND"] or "auto"
     if backend not in ("auto", "triton", "torch"):
         raise UserError(f"PRESCIENT_BACKEND must be triton or torch, not {backend!r}")
     return backend
@@ -25,7 +30,7 @@ def requested_backend() -> str:
 
 def kernels_are_possible(x: Tensor) -> bool:
     """A first test, cheap enough for the smallest call on a CPU."""
-    return on_gpu(x) or "PRESCIENT_BACKEND" in os.environ
+    return on_gpu(x) or _VARIABLE in _ENVIRONMENT
 
 
 def device_obstacle(device: torch.device) -> str | None:
@@ -76,6 +81,7 @@ def transform_obstacle(*tensors: Tensor | None) -> str | None:
         return None
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return "a torch.func transform or forward-mode autograd is active"
-    if any(type(t) not in (Tensor, nn.Parameter) for t in tensors if t is not None):
-        return "a tensor is of a subclass"
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN or tensor.is_neg()):
+            return "a tensor is of a subclass, or lazily negated"
     return None

@@ -5,7 +5,7 @@ import operator
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.backend import device_obstacle, transform_obstacle, use_kernel
+from prescient_fast.ops.backend import device_obstacle, kernels_are_possible, transform_obstacle, use_kernel
 from prescient_fast.ops.lstm_compiled import compiled_obstacle, compiled_stack
 from prescient_fast.ops.lstm_fused import fused_stack
 from prescient_fast.ops.lstm_route import Route, choose_route
@@ -37,6 +37,8 @@ def route_of(sequences: Sequences, state: State | None, stack: Stack) -> Route:
 
 def on_kernels(sequences: Sequences, state: State | None, stack: Stack) -> StackResult | None:
     """The result, or None if the call is for torch."""
+    if not kernels_are_possible(sequences.x):
+        return None
     if torch.compiler.is_compiling():
         return _compiled(sequences, state, stack)
     path, reason, plan = route_of(sequences, state, stack)
@@ -52,6 +54,10 @@ def _compiled(sequences: Sequences, state: State | None, stack: Stack) -> StackR
     if isinstance(call, str) or sequences.x.numel() == 0:
         use_kernel(call if isinstance(call, str) else "the input is empty")
         return None
-    fixed = [*map(operator.index, call[2:6]), call.dtype, *[1 if flag else 0 for flag in call[7:]]]  # no symbols
+    fixed = [
+        *map(operator.index, call[2:6]),
+        call.dtype,
+        *[1 if flag else 0 for flag in call[7:]],
+    ]  # no symbols
     runs = use_kernel(compiled_obstacle(sequences.x.device, *fixed))
     return compiled_stack(sequences, state, stack, call) if runs else None

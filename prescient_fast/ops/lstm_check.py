@@ -1,21 +1,23 @@
 """The small case that a recurrence kernel must get right before its first use."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from prescient_fast.ops import reference
 from prescient_fast.ops.lstm_fused import fused_stack
-from prescient_fast.ops.lstm_passes import Plan
 from prescient_fast.ops.precision import matmul_allows_tf32
 from prescient_fast.ops.stack import Call, LayerWeights, Sequences, Stack, StackResult
+
+if TYPE_CHECKING:
+    from prescient_fast.kernels.tile_rule import Plan
 
 _STEPS = 3  # Relay's buffers take turns, so the third step is the first to reuse one
 
 
 def check_layer(
-    call: Call, plan: Plan, device: torch.device, backward: bool, generator: torch.Generator
+    call: Call, plan: "Plan", device: torch.device, backward: bool, generator: torch.Generator
 ) -> tuple[list[tuple[Tensor, Tensor]], float]:
     """One layer, compiled as for `call`, beside the reference: its results, or else its gradients."""
 

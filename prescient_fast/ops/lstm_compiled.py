@@ -7,12 +7,11 @@ from torch import Tensor
 
 from prescient_fast.errors import UserError
 from prescient_fast.gpu import constant_when_compiled
-from prescient_fast.ops import lstm_passes
-from prescient_fast.ops.lstm_fused import contiguous_inputs, draw_masks, gathered
-from prescient_fast.ops.lstm_passes import SAVED_EACH, Job
+from prescient_fast.ops.lstm_fused import contiguous_inputs, draw_masks, gathered, launching, layers_of
 from prescient_fast.ops.lstm_route import choose_route
 from prescient_fast.ops.stack import Call, Sequences, Stack, StackResult, State, grouped
 
+_SAVED_EACH = 4  # the length of `kernels.layer.Saved`
 _SCHEMA = """Tensor x, Tensor? resets, Tensor? h, Tensor? c, Tensor[] parameters, Tensor[] masks,
     int directions, ScalarType dtype, ScalarType state_dtype, float dropout, float weight_dropout,
     bool every_layer, bool tf32"""
@@ -29,7 +28,7 @@ def compiled_stack(sequences: Sequences, state: State | None, stack: Stack, call
     x, resets, h, c, *parameters = contiguous_inputs(sequences, state, stack)
     masks = _filled(draw_masks(x, stack), x)
     results = lstm_forward(x, resets, h, c, parameters, masks, *stack[1:], call.tf32, call.gradients)
-    return gathered(results[: len(results) - call.gradients * call.layers * SAVED_EACH], stack)
+    return gathered(results[: len(results) - call.gradients * call.layers * _SAVED_EACH], stack)
 
 
 def _filled(tensors: list[Any], like: Tensor) -> list[Tensor]:
@@ -41,7 +40,9 @@ def _emptied(tensors: list[Tensor]) -> list[Any]:
     return [tensor if tensor.numel() else None for tensor in tensors]
 
 
-def _job(x: Tensor, resets: Any, parameters: list[Tensor], layers: int, options: Any, gradients: bool) -> Job:
+def _layers(
+    x: Tensor, resets: Any, parameters: list[Tensor], layers: int, options: Any, gradients: bool
+) -> Any:
     stack = Stack(grouped(parameters, layers * options[0]), *options[:-1])
     sequences = Sequences(x, resets=resets)
     route = choose_route(Call.of(sequences, stack, options[-1], gradients), x.device, persistent=True)
@@ -49,15 +50,21 @@ def _job(x: Tensor, resets: Any, parameters: list[Tensor], layers: int, options:
         raise UserError(
             f"a compiled LSTM cannot run: {route.reason}. Compile it with PRESCIENT_BACKEND=torch"
         )
-    return Job.of(sequences, stack, route.plan)
+    return layers_of(stack, route.plan)
 
 
 def _forward(
     x: Tensor, resets: Any, h: Any, c: Any, parameters: Any, masks: Any, *options: Any
 ) -> list[Tensor]:
-    job = _job(x, resets, parameters, len(masks) // 2, options[:-1], options[-1])
-    results, saved = lstm_passes.forward(job, _emptied(masks), *_laid_out(x, resets, h, c, parameters))
-    return results + _filled(saved, x)
+    layers = _layers(x, resets, parameters, len(masks) // 2, options[:-1], options[-1])
+    results, saved = launching(
+        x,
+        layers.forward,
+        layers.timeline(x, None, None),
+        _emptied(masks),
+        _laid_out(x, resets, h, c, parameters),
+    )
+    return results + saved
 
 
 def _laid_out(x: Tensor, resets: Any, h: Any, c: Any, parameters: list[Tensor]) -> list[Any]:
@@ -68,7 +75,7 @@ def _laid_out(x: Tensor, resets: Any, h: Any, c: Any, parameters: list[Tensor]) 
 def _forward_shapes(
     x: Tensor, resets: Any, h: Any, c: Any, parameters: Any, masks: Any, *options: Any
 ) -> Any:
-    from prescient_fast.kernels.layer import Columns
+    from prescient_fast.kernels.layer import Columns, saved_regions
 
     directions, dtype, state_dtype, _, _, every_layer, tf32, gradients = options
     (steps, batch, _), layers, hidden = x.shape, len(masks) // 2, int(parameters[1].shape[1])
@@ -78,10 +85,13 @@ def _forward_shapes(
     kinds += [((layers * directions, batch, hidden), state_dtype)] * 2
     for layer in range(layers * gradients):
         c = Columns(directions * hidden if layer else int(parameters[0].shape[1]), hidden, directions)
-        kinds += [((rows, c.gates), dtype), ((c.gates, c.terms), half), ((c.gates, c.width), half)]
-        kinds += [((rows, c.total), half), ((2 * batch + rows, directions * c.width), wide)]
-        kinds += [((1 + rows, 8), wide) if tf32 else ((0,), x.dtype)]
-        kinds += [((0,), x.dtype) if resets is None else ((rows,), torch.int8)]
+        words = saved_regions(c, half, tf32, True, rows, batch, resets is not None)[-1][1]
+        kinds += [
+            ((rows, c.gates), dtype),
+            ((c.gates, c.terms), half),
+            ((rows, c.total), half),
+            ((words,), wide),
+        ]
     return [x.new_empty(shape, dtype=kind) for shape, kind in kinds]
 
 
@@ -89,10 +99,20 @@ def _backward(
     x: Tensor, resets: Any, h: Any, c: Any, parameters: Any, masks: Any, *rest: Any
 ) -> list[Tensor]:
     *options, saved, upstream, needed = rest
-    job = _job(x, resets, parameters, len(masks) // 2, options, True)
+    layers = _layers(x, resets, parameters, len(masks) // 2, options, True)
     inputs = _laid_out(x, resets, h, c, parameters)
-    found = lstm_passes.backward(job, _emptied(masks), _emptied(saved), inputs, _emptied(upstream), needed)
-    return [gradient for gradient, need in zip(found, needed, strict=True) if need]  # type: ignore[misc]
+    found = launching(
+        x,
+        layers.backward,
+        layers.timeline(x, None, None),
+        _emptied(masks),
+        inputs,
+        saved,
+        resets is not None,
+        _emptied(upstream),
+        needed,
+    )
+    return [gradient for gradient, need in zip(found, needed, strict=True) if need]
 
 
 def _backward_shapes(x: Tensor, resets: Any, h: Any, c: Any, parameters: Any, *rest: Any) -> list[Tensor]:
@@ -103,7 +123,7 @@ def _backward_shapes(x: Tensor, resets: Any, h: Any, c: Any, parameters: Any, *r
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     parameters, masks = inputs[4:6]
-    saved = output[-len(masks) // 2 * SAVED_EACH :]
+    saved = output[-len(masks) // 2 * _SAVED_EACH :]
     ctx.save_for_backward(*inputs[:4], *parameters, *masks, *saved)
     ctx.mark_non_differentiable(*saved)
     ctx.set_materialize_grads(False)

@@ -1,30 +1,57 @@
 """A stack of LSTM layers on the recurrence kernels, as one node of autograd."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from prescient_fast.ops import lstm_passes, reference
-from prescient_fast.ops.autograd import differentiable_gradients, needs_reference
-from prescient_fast.ops.lstm_passes import Job, Plan
+from prescient_fast.ops import reference
+from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_reference
+from prescient_fast.ops.precision import no_autocast
 from prescient_fast.ops.stack import Sequences, Stack, StackResult, State, grouped
 
+if TYPE_CHECKING:
+    from prescient_fast.kernels.stack import Layers
+    from prescient_fast.kernels.tile_rule import Plan
 
-def fused_stack(
-    sequences: Sequences, state: State | None, stack: Stack, plan: Plan, masks: list[Any] | None = None
-) -> StackResult:
+
+def fused_stack(sequences: Sequences, state: State | None, stack: Stack, plan: "Plan") -> StackResult:
     """With a plan that has a backward pass, the results are differentiable."""
-    job, inputs = Job.of(sequences, stack, plan), contiguous_inputs(sequences, state, stack)
-    masks = draw_masks(sequences.x, stack) if masks is None else masks
+    layers, inputs = layers_of(stack, plan), contiguous_inputs(sequences, state, stack)
+    given = (layers.timeline(*sequences[:3]), draw_masks(sequences.x, stack))
     if plan.backward is None:
-        return gathered(lstm_passes.forward(job, masks, *inputs)[0], stack)
-    return gathered(_Stack.apply(job, masks, *inputs), stack)
+        return gathered(launching(sequences.x, layers.forward, *given, inputs)[0], stack)
+    return gathered(_Stack.apply((layers, sequences.batch_sizes, *given), *inputs), stack)
+
+
+def layers_of(stack: Stack, plan: "Plan") -> "Layers":
+    first = stack.weights[0]
+    return _layers(first.input.shape[1], first.recurrent.shape[1], len(stack.weights), stack[1:], plan)
+
+
+@lru_cache(256)
+def _layers(inputs: int, hidden: int, sets: int, options: tuple[Any, ...], plan: "Plan") -> "Layers":
+    from prescient_fast.kernels.stack import Layers, Options
+
+    return Layers(inputs, hidden, sets // options[0], Options(*options), plan)
+
+
+def launching(x: Tensor, run: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a pass on x's device, in the dtypes that it names."""
+    if x.is_cuda and x.get_device() != torch.cuda.current_device():
+        with torch.cuda.device(x.device):
+            return launching(x, run, *arguments)
+    with no_autocast(x):
+        return run(*arguments)
 
 
 def draw_masks(x: Tensor, stack: Stack) -> list[Tensor | None]:
     """For each layer in turn, what dropout keeps of its input and of its recurrent weights."""
+    if not (stack.dropout or stack.weight_dropout):
+        return [None] * (2 * len(stack.weights) // stack.directions)
 
     def kept(share: float, *shape: int) -> Tensor | None:
         return torch.empty(shape, dtype=torch.bool, device=x.device).bernoulli_(1 - share) if share else None
@@ -59,31 +86,34 @@ def gathered(results: Sequence[Tensor], stack: Stack) -> StackResult:
 
 class _Stack(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: Job, masks: list[Any], *inputs: Any) -> Any:
-        results, saved = lstm_passes.forward(job, masks, *inputs)
-        ctx.save_for_backward(*inputs, *masks, *saved)
+    def forward(ctx: Any, given: tuple[Any, ...], *inputs: Any) -> Any:
+        ctx.layers, ctx.batch_sizes, ctx.timeline, masks = given
+        results, saved = launching(inputs[0], ctx.layers.forward, ctx.timeline, masks, inputs)
+        ctx.resets = inputs[1] is not None  # the kernels have copied them, so their buffer may be used again
+        ctx.save_for_backward(inputs[0], None, *inputs[2:], *masks, *saved)
         ctx.set_materialize_grads(False)
-        ctx.job, ctx.counts = job, (len(inputs), len(inputs) + len(masks))
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Any:
-        job, (first, second), tensors = ctx.job, ctx.counts, ctx.saved_tensors
+        layers, needed, tensors = ctx.layers, ctx.needs_input_grad[1:], ctx.saved_tensors
+        first, second = len(needed), len(needed) + 2 * layers.count
         inputs, masks, saved = tensors[:first], tensors[first:second], tensors[second:]
         if not needs_reference(upstream):
-            return (
-                None,
-                None,
-                *lstm_passes.backward(job, masks, saved, inputs, upstream, ctx.needs_input_grad[2:]),
-            )
+            given = (ctx.timeline, masks, inputs, saved, ctx.resets, [*map(in_memory, upstream)], needed)
+            return None, *launching(inputs[0], layers.backward, *given)
 
-        def naive(x: Tensor, resets: Any, h: Any, c: Any, *parameters: Tensor) -> list[Tensor]:
-            sequences = Sequences(x, job.batch_sizes, job.timeline.order, resets)
-            stack = job.stack._replace(weights=grouped(parameters, job.layers * job.stack.directions))
+        resets = layers.saved_resets(ctx.timeline, saved) if ctx.resets else None
+        if resets is not None and ctx.batch_sizes is not None:
+            resets = pad_packed_sequence(PackedSequence(resets, ctx.batch_sizes, ctx.timeline.order))[0]
+
+        def naive(x: Tensor, _: None, h: Any, c: Any, *parameters: Tensor) -> list[Tensor]:
+            sequences = Sequences(x, ctx.batch_sizes, ctx.timeline.order, resets)
+            stack = Stack(grouped(parameters, layers.count * layers.options.directions), *layers.options)
             pairs = list(zip(masks[::2], masks[1::2], strict=True))
             outputs, cells, last = reference.lstm_stack(
                 sequences, None if h is None else (h, c), stack, pairs
             )
             return [*outputs, *cells, *last]
 
-        return None, None, *differentiable_gradients(naive, inputs, upstream)
+        return None, *differentiable_gradients(naive, inputs, upstream)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -10,10 +10,12 @@ from prescient_fast import gpu as gpus
 from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, requested_backend
 from prescient_fast.ops.first_use import can_check, first_use_obstacle
 from prescient_fast.ops.lstm_check import check_layer
-from prescient_fast.ops.lstm_passes import Plan
 from prescient_fast.ops.precision import matmul_allows_tf32
 from prescient_fast.ops.stack import Call
 from prescient_fast.ops.step import step_obstacle, step_reason
+
+if TYPE_CHECKING:
+    from prescient_fast.kernels.tile_rule import Plan
 
 _FEW_STEPS = 8
 _MOST_STEPS = 2**22  # the kernels count (steps * programs) in 32 bits
@@ -23,7 +25,7 @@ _CUDNN_PERSISTENT_UNITS = 128
 class Route(NamedTuple):
     path: str  # "torch", "step", or the name of the forward pass's kernel
     reason: str
-    plan: Plan | None = None
+    plan: "Plan | None" = None
 
 
 routes: dict[Hashable, Route] = {}
@@ -65,18 +67,17 @@ def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mi
 def _size_obstacle(call: Call) -> str | None:
     if 0 in (call.steps, call.batch, call.inputs):
         return "the input is empty"
-    columns = 4 * call.directions * (call.hidden + 128)
-    largest = max(columns, call.inputs + 64) * max(
-        call.batch + 128, min(columns, call.inputs + 64), call.hidden + 128
-    )
-    if call.steps > _MOST_STEPS or max(largest, (call.steps + 2) * call.batch + 2048) >= 2**31:
+    gates, terms = 4 * call.directions * (call.hidden + 128), max(call.inputs, call.hidden) + 128
+    scratch = 32 * gates * (call.batch + 128)  # the most that any kernel exchanges through
+    sizes = (gates * terms, scratch, terms * (call.batch + 128), (call.steps + 2) * call.batch + 2048)
+    if call.steps > _MOST_STEPS or max(sizes) >= 2**31:
         return "one step, the weights or the number of steps is too large for the kernels' indices"
     return None
 
 
-def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> Plan | None:
+def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> "Plan | None":
     from prescient_fast.kernels.layer import padded_width
-    from prescient_fast.kernels.tile_rule import choose_pass
+    from prescient_fast.kernels.tile_rule import Plan, choose_pass
 
     gpu: Any = gpus.describe(device)
     shape = (call.batch, padded_width(call.hidden), call.directions, 2 if call.tf32 else call.dtype.itemsize)
@@ -85,7 +86,7 @@ def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> Plan | No
     return Plan(forward, backward, call.tf32) if forward and (backward or not call.gradients) else None
 
 
-def _speed_obstacle(call: Call, plan: Plan, mixed: bool) -> str | None:
+def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:
     if call.resets or call.every_layer:  # cuDNN has neither
         return None
     if mixed:
@@ -100,7 +101,7 @@ def _speed_obstacle(call: Call, plan: Plan, mixed: bool) -> str | None:
     return None
 
 
-def _first_use(call: Call, plan: Plan, device: torch.device) -> dict[str, str]:
+def _first_use(call: Call, plan: "Plan", device: torch.device) -> dict[str, str]:
     """The kernel that fails its check, if one does, and how."""
     variant = call._replace(steps=0, batch=0, layers=1, dropout=False)
     for backward, chosen in enumerate(plan[:2]):
@@ -111,7 +112,7 @@ def _first_use(call: Call, plan: Plan, device: torch.device) -> dict[str, str]:
     return {}
 
 
-def _tiles(call: Call, plan: Plan) -> list[str]:
+def _tiles(call: Call, plan: "Plan") -> list[str]:
     words = []
     for way, chosen in (("forward", plan.forward), ("backward", plan.backward)):
         if chosen is not None:

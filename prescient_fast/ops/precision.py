@@ -1,4 +1,4 @@
-"""Dtypes and TF32: what the user has allowed, and matrix products that keep to it."""
+"""Dtypes and TF32: what the user has allowed."""
 
 import contextlib
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ def strict_fp32() -> Iterator[None]:
 
 def autocast_dtype(x: Tensor) -> torch.dtype:
     """The dtype in which a matrix product would take `x`."""
-    if x.is_floating_point() and x.dtype != torch.float64 and _autocasting(x):
+    if _autocasting(x) and x.is_floating_point() and x.dtype != torch.float64:
         return torch.get_autocast_dtype(x.device.type)
     return x.dtype
 
@@ -65,7 +65,9 @@ def no_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
 
 
 def _autocasting(x: Tensor) -> bool:
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    return not x.is_meta and torch.is_autocast_enabled(
+        "cuda" if x.is_cuda else "cpu" if x.is_cpu else x.device.type
+    )
 
 
 def at_least_fp32(dtype: torch.dtype) -> torch.dtype:

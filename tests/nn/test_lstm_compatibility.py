@@ -16,7 +16,6 @@ from torch.utils.checkpoint import checkpoint
 
 from prescient_fast import LSTM, LSTMCell, convert, explain, revert
 from prescient_fast.errors import UserError
-from prescient_fast.ops import lstm_passes
 from tests.accuracy import lstm_case
 
 
@@ -184,6 +183,8 @@ def test_distributed_data_parallel(pair):
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_torch_compile(pair, whole):
+    from prescient_fast.kernels.stack import Layers
+
     stock, ours, x = pair
 
     def everything(module):
@@ -193,7 +194,7 @@ def test_torch_compile(pair, whole):
     with torch._dynamo.config.patch(allow_rnn=whole):
         compiled = torch.compile(everything, fullgraph=whole, backend="aot_eager")
         compiled(ours)  # the first use is checked
-        with mock.patch.object(lstm_passes, "backward", wraps=lstm_passes.backward) as launches:
+        with mock.patch.object(Layers, "backward", autospec=True, side_effect=Layers.backward) as launches:
             assert_same(
                 stock, ours, lambda module: compiled(module) if module is ours else everything(module)
             )
@@ -219,7 +220,7 @@ def test_the_operators_describe_their_results_rightly(kernel_device, tf32):
     needed = [True, False, True, True, True, True, True, True]
     for operator, arguments in (
         (torch.ops.prescient.lstm_forward, (*given, True)),
-        (torch.ops.prescient.lstm_backward, (*given, [t.nan_to_num() for t in saved], [y, h, c], needed)),
+        (torch.ops.prescient.lstm_backward, (*given, saved, [y, h, c], needed)),
     ):
         checks = torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
         assert set(checks.values()) == {"SUCCESS"}

@@ -125,3 +125,25 @@ def test_a_myopic_layer_has_the_same_outputs_and_no_gradient_through_time():
     y, state = lstm(x)
     torch.testing.assert_close((y, state), expected)
     assert torch.autograd.grad(y[2].sum(), x)[0].any((1, 2)).tolist() == [False, False, True, False]
+
+
+@pytest.mark.parametrize("after", [lambda y: torch.complex(y.detach(), y).conj().mul(1j).real, torch.sgn])
+def test_a_gradient_that_torch_negates_or_zeroes_by_a_flag(kernel_device, after):
+    lstm = prescient_fast.LSTM(5, 9, device=kernel_device)
+    y = lstm(torch.randn(3, 4, 5, device=kernel_device))[0]
+    (seed,) = torch.autograd.grad(after(y).sum(), y)
+    seed = torch.zeros_like(y) + seed
+    expected = torch.autograd.grad(y, lstm.weight_hh_l0, seed, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(after(y).sum(), lstm.weight_hh_l0), expected)
+
+
+def test_a_masks_buffer_may_be_used_again_before_either_kind_of_backward_pass(kernel_device):
+    lstm, x = prescient_fast.LSTM(5, 9, device=kernel_device), torch.randn(9, 3, 5, device=kernel_device)
+    mask = torch.ones(9, 3, dtype=torch.bool, device=kernel_device)
+    loss = lstm(x, resets=mask)[0].sum()
+    mask.zero_()
+    for create_graph in (False, True):
+        recurrent, other = torch.autograd.grad(
+            loss, [lstm.weight_hh_l0, lstm.weight_ih_l0], None, True, create_graph
+        )
+        assert other.any() and not recurrent.any()

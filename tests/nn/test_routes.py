@@ -13,7 +13,7 @@ from torch import nn
 from prescient_fast import LSTM, LSTMCell, convert, explain
 from prescient_fast.errors import UserError
 from prescient_fast.nn.parity import lstm_errors
-from prescient_fast.ops import first_use, lstm_route
+from prescient_fast.ops import first_use, lstm_fused, lstm_route
 from prescient_fast.ops.precision import strict_fp32
 from tests.accuracy import assert_accurate, lstm_case
 from tests.emulator import emulated_gpu
@@ -34,6 +34,7 @@ def unchecked(monkeypatch):
     monkeypatch.setattr(first_use, "verdicts", {})
     monkeypatch.setattr(first_use, "_warned", set())
     monkeypatch.setattr(lstm_route, "routes", {})
+    lstm_fused._layers.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -97,8 +98,8 @@ def test_a_first_use_leaves_the_random_state_alone(unchecked):
 def test_a_kernel_that_disagrees_gives_way_to_the_next(unchecked, monkeypatch):
     from prescient_fast.kernels.recurrence import Recurrence
 
-    def spoiled(self, exchanged, *arguments, call=Recurrence.__call__):
-        call(self, exchanged, *arguments)
+    def spoiled(self, queue, exchanged, *arguments, call=Recurrence.__call__):
+        call(self, queue, exchanged, *arguments)
         if self.tile.name == "solo" and self.backward:
             exchanged.mul_(1.2)
 
