@@ -15,7 +15,8 @@ from prescient_fast.errors import UserError
 from prescient_fast.study.settings import Settings, TuningSettings
 
 PRESETS = Path(__file__).parent / "presets"
-FOR_ITS_OWN_TEXT = ("corpus.max_vocabulary", "threads")  # what a preset does not impose on other text
+# What a preset does not impose on other text.
+FOR_ITS_OWN_TEXT = ("corpus.max_vocabulary", "probes.sampled_vocabulary", "threads")
 
 
 def load_settings(

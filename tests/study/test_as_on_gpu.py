@@ -10,11 +10,20 @@ from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.study.building import build
 from prescient_fast.study.configuration import load_settings
 from prescient_fast.study.objective import NextWord, Row
+from prescient_fast.study.perplexities import read_scores
 from prescient_fast.study.variants import BASE
 from prescient_fast.training.optimizer import Group, Optimizer
 from prescient_fast.training.step import Step
 from tests.emulator import counted, emulated_gpu
-from tests.study.made_up import NO_DROPOUT, findings, prepared, train, trained_base, write_corpus
+from tests.study.made_up import (
+    NO_DROPOUT,
+    findings,
+    prepared,
+    stock_perplexity,
+    train,
+    trained_base,
+    write_corpus,
+)
 
 aten = torch.ops.aten
 
@@ -52,10 +61,15 @@ def test_steps_in_bf16_on_the_kernels_follow_those_in_fp32_on_the_cpu(tmp_path):
     exact = trained_base(corpus, settings)
     with emulated_gpu(90) as gpu:
         half = trained_base(corpus, settings)
-    print({launch.name for launch in gpu.launches}, exact.history, half.history)
+        ((_, (scores,)),) = read_scores([half.row], corpus, "test")
+    launched = [launch.name for launch in gpu.launches]
+    assert (launched.count("solo_backward"), launched.count("adam_update_kernel")) == (3 * 2, 3)
+    assert "score_tiles_kernel" in launched
     assert half.history != exact.history and len(half.history["train"]) == 3
     for losses in ("train", "held_out"):
-        assert half.history[losses] == pytest.approx(exact.history[losses], rel=2**-8)  # bf16's rounding
+        assert half.history[losses] == pytest.approx(exact.history[losses], rel=2e-4)
+    exact_perplexity = stock_perplexity(half.row.model, corpus.test)
+    assert scores.loss.mean().exp().item() == pytest.approx(exact_perplexity, rel=5e-4)
 
 
 def test_the_posters_step_takes_90_launches_at_most():
