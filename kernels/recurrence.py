@@ -11,7 +11,7 @@ from prescient_fast.kernels.launch import Launcher
 from prescient_fast.kernels.launch_queue import Queue
 from prescient_fast.kernels.layer import Layer
 from prescient_fast.kernels.tile_rule import Pass, group_count
-from prescient_fast.kernels.tiles import HopperTile, PortableTile, SoloTile
+from prescient_fast.kernels.tiles import HopperTile, PortableTile, RelayTile, SoloTile
 
 # From NumPy 2.4 on, Triton 3.6's interpreter cannot loop up to an ordinary integer argument.
 _loop_bound = tl.constexpr if os.environ.get("TRITON_INTERPRET") == "1" else int
@@ -29,6 +29,8 @@ class Recurrence:
         if isinstance(tile, HopperTile):
             options["maxnreg"] = 128
             self.descriptors = import_module(f"{__package__}.hopper").descriptors
+        elif isinstance(tile, RelayTile):  # else ptxas may spill, to leave room for a second program
+            options["maxnreg"] = 255
         elif isinstance(tile, PortableTile):
             options["num_stages"] = tile.stages
         self.launch = Launcher(getattr(module, f"{tile.name}_{way}"), tile, layer, **options)

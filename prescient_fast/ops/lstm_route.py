@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _FEW_STEPS = 8
 _MOST_STEPS = 2**22  # the kernels count (steps * programs) in 32 bits
 _CUDNN_PERSISTENT_UNITS = 128
+_MOST_STRICT_WORK = 2**25  # sequences * units²: an estimate of where a step costs more than its two launches
 
 
 class Route(NamedTuple):
@@ -94,6 +95,8 @@ def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:
     strict = call.dtype == torch.float32 and not call.tf32
     if strict and call.hidden <= _CUDNN_PERSISTENT_UNITS and not call.packed:
         return f"without TF32, cuDNN's persistent kernels are faster up to {_CUDNN_PERSISTENT_UNITS} units"
+    if strict and call.batch * call.directions * call.hidden**2 > _MOST_STRICT_WORK:
+        return "without TF32, a step this large is arithmetic, at which cuDNN's products are faster"
     if call.steps < _FEW_STEPS and (
         call.steps == 1 or plan.forward.launches(call.batch, call.directions) > 1
     ):
