@@ -47,11 +47,15 @@ def checks(device: torch.device) -> Iterator[Check]:
     for dtype in (torch.float32, torch.float16, torch.bfloat16) if on_gpu else (torch.float32,):
         name, x = str(dtype).removeprefix("torch."), torch.randn(steps, batch, width).to(device, dtype)
         packed = pack_padded_sequence(x, torch.linspace(steps, 1, batch).long())
-        for case, given, units in (("LSTM", x, hidden), ("packed LSTM", packed, width)):
-            h, c = torch.randn(2, 1, batch, units).to(x)
+        cases = [("LSTM", x, hidden), ("packed LSTM", packed, width)]
+        if on_gpu:  # these take Solo, Relay and Step
+            cases += [("LSTM", x, 100), ("LSTM", x[:, :16], 256), ("LSTM", x[:1, :16], 256)]
+        for case, given, units in cases:
+            shape = given.shape[:2] if isinstance(given, torch.Tensor) else (steps, batch)
+            h, c = torch.randn(2, 1, shape[1], units).to(x)
             errors = lstm_errors(nn.LSTM(width, units).to(x), given, (h.tanh(), c))
             yield Check(
-                f"{case} {steps}x{batch}x{units}, {name}", explain(LSTM(width, units).to(x), given), errors
+                f"{case} {shape[0]}x{shape[1]}x{units}, {name}", explain(LSTM(width, units).to(x), given), errors
             )
         layer, rows = nn.Linear(width, words).to(x), x.flatten(0, 1)
         arguments = (rows, layer.weight, torch.randint(words, (len(rows),), device=device))

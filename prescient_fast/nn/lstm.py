@@ -36,8 +36,13 @@ class LSTM(nn.LSTM):
     def forward(self, input: Any, hx: Any = None, resets: Any = None) -> Any:
         """Where `resets` is set, that sequence's state is zero before that step."""
         as_torch = resets is None and self._as_torch
-        if as_torch and type(input) is Tensor and not (kernels_are_possible(input) or _requests or listeners):
-            return super().forward(input, hx)
+        if as_torch and not (_requests or listeners):  # a small call on a CPU would feel any more than this
+            x = input.data if type(input) is PackedSequence else input
+            plain = type(x) is Tensor and not kernels_are_possible(x)
+            if plain and (
+                x is input or not self._takes_packed(x, input.batch_sizes, torch.is_grad_enabled())
+            ):
+                return super().forward(input, hx)
         if isinstance(input, torch.fx.Proxy):
             return call_as_leaf(self, input, hx, **({} if resets is None else {"resets": resets}))
         record(self, input, hx, resets=resets)
@@ -103,12 +108,14 @@ class LSTM(nn.LSTM):
             return result
         if as_torch:
             x, batch_sizes = sequences[:2]
-            gradients = needs_gradient(x, *(state or ()), *self._flat_weights)
-            if batch_sizes is None or not takes_packed(
-                x, batch_sizes, self.hidden_size, self.proj_size > 0, gradients
+            if batch_sizes is None or not self._takes_packed(
+                x, batch_sizes, needs_gradient(x, *self._flat_weights)
             ):
                 return None
         return stock_stack(sequences, state, stack)
+
+    def _takes_packed(self, x: Tensor, batch_sizes: Tensor, gradients: bool) -> bool:
+        return takes_packed(x, batch_sizes, self.hidden_size, self.proj_size > 0, gradients)
 
     def _refuse(self, input: Any, hx: Any, as_torch: bool) -> Any:
         """Raises torch's own error, or ours where torch has none."""

@@ -174,6 +174,18 @@ def test_a_table_written_by_launches_is_the_copied_one():
 
 @slow
 @pytest.mark.parametrize("dtype", [BF16, FP32])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_long_memory(family, dtype):
+    gpu, batch, hidden = FAMILIES[family]
+    stock, x, state = lstm_case(150, batch, 9, hidden, dtype)
+    stock.bias_hh_l0.data[hidden : 2 * hidden] = 7
+    stock.weight_hh_l0.data *= 0.1  # or it is chaotic, and any two errors compare by luck
+    with emulated_gpu(gpu):
+        assert_accurate(lstm_errors(stock, x, state, 1e-12))
+
+
+@slow
+@pytest.mark.parametrize("dtype", [BF16, FP32])
 @pytest.mark.parametrize(
     ("gpu", "batch", "hidden"),
     [(H100, 80, 1150), (H100, 20, 650), (H100, 80, 400), (H100, 300, 128), (H100, 20, 1500), (RTX, 16, 768)],

@@ -44,11 +44,11 @@ def pair(kernel_device, monkeypatch):
 @contextmanager
 def without_cudnn():
     """`cudnn.flags` would change the settings for TF32 too."""
-    torch.backends.cudnn.enabled = False
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         yield
     finally:
-        torch.backends.cudnn.enabled = True
+        torch.backends.cudnn.enabled = enabled
 
 
 def gradients(module, output):
@@ -56,7 +56,9 @@ def gradients(module, output):
 
 
 def assert_same(stock, ours, call):
-    expected, actual = call(stock), call(ours)
+    with without_cudnn():  # cuDNN's own error in fp32 can exceed the tolerance
+        expected = call(stock)
+    actual = call(ours)
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(gradients(ours, actual), gradients(stock, expected))
 
