@@ -40,14 +40,12 @@ def probe(
     named = {"base": str(model), "seed": seed, "seeds": seeds, "controls": controls, "device": device}
     named |= {"corpus.data": data, "corpus.future_data": future_data}
     named |= {"corpus.encoding": encoding, "corpus.tokenize": tokenize}
-    options = dict(map(parse_assignment, assignments or [])) | {
-        k: v for k, v in named.items() if v is not None
-    }
+    options = dict(map(parse_assignment, assignments or []))
+    options |= {key: value for key, value in named.items() if value is not None}
     settings = load_settings(preset or ("demo" if data == "demo" else "poster"), config, options)
 
-    from prescient_fast.study.probes.api import (
-        probe_saved_model,
-    )  # errors in settings need not wait for torch
+    # After the settings, whose errors need not wait for torch.
+    from prescient_fast.study.probes.api import probe_saved_model
     from prescient_fast.study.run import run_study
 
     try:
