@@ -11,6 +11,9 @@ from prescient_fast.ops.head_reference import IGNORE, Targets
 from prescient_fast.ops.head_route import fits, size_obstacle
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
+_REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
+_cross_entropy = torch._C._nn.cross_entropy_loss
+
 
 def linear_cross_entropy(
     input: Tensor,  # (..., width)
@@ -33,28 +36,30 @@ def linear_cross_entropy(
         ignore_index = IGNORE
     elif target.is_floating_point():
         raise RuntimeError("ignore_index cannot be specified when target contains probabilities")
-    if (
-        linear_weight.dim() != 2
-        or size_obstacle(target.numel(), linear_weight)
-        or not (reduction in ("mean", "sum", "none") and 0 <= label_smoothing <= 1)
-        or not (weight is None or (weight.shape == linear_weight.shape[:1] and not weight.requires_grad))
-        or not can_fuse(input, linear_weight, linear_bias, target)
-    ):
-        logits = _logits(input, linear_weight, linear_bias)
-        if input.dim() <= 2:
-            return F.cross_entropy(
-                logits, target, weight, None, ignore_index, None, reduction, label_smoothing
+    shape = linear_weight.shape
+    if len(shape) == 2 and reduction in _REDUCTIONS:
+        if size_obstacle(target.numel(), linear_weight):
+            if input.dim() == 2 and (linear_bias is None or linear_bias.shape == shape[:1]):
+                # Skipping `F.cross_entropy`'s own Python pays for ours, which a tiny head would feel.
+                logits, code = F.linear(input, linear_weight, linear_bias), _REDUCTIONS[reduction]
+                return _cross_entropy(logits, target, weight, code, ignore_index, label_smoothing)
+        elif (
+            0 <= label_smoothing <= 1
+            and (weight is None or (weight.shape == shape[:1] and not weight.requires_grad))
+            and can_fuse(input, linear_weight, linear_bias, target)
+        ):
+            return _fused(
+                input, linear_weight, linear_bias, target, weight, reduction, ignore_index, label_smoothing
             )
-        leading = input.shape[:-1]
-        if target.shape[: len(leading)] != leading:
-            raise ValueError(
-                f"expected a target whose shape starts with {tuple(leading)}, got {tuple(target.shape)}"
-            )
-        logits, target = logits.flatten(0, len(leading) - 1), target.flatten(0, len(leading) - 1)
-        loss = F.cross_entropy(logits, target, weight, None, ignore_index, None, reduction, label_smoothing)
-        return loss.unflatten(0, leading) if loss.dim() else loss
+    settings = {"reduction": reduction, "ignore_index": ignore_index, "label_smoothing": label_smoothing}
+    return _unfused(input, linear_weight, linear_bias, target, weight=weight, **settings)
 
-    x, biases = input.reshape(-1, input.shape[-1]), None if linear_bias is None else linear_bias[None]
+
+def _fused(
+    input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: Tensor,
+    weight: Tensor | None, reduction: str, ignore_index: int, label_smoothing: float,
+) -> Tensor:  # fmt: skip
+    x, biases = input.reshape(-1, input.shape[-1]), None if bias is None else bias[None]
     wide = at_least_fp32(input.dtype)
     dtype = wide if torch.is_autocast_enabled(x.device.type) else input.dtype
     targets = Targets(target.flatten(), (1.0,), "sum" if reduction == "none" else reduction, ignore_index)
@@ -64,9 +69,9 @@ def linear_cross_entropy(
     if reduction != "none":
         return head_losses(x, linear_weight, biases, targets, dtype).total
     losses = row_losses(x, linear_weight, biases, targets)
-    return (
-        (losses if targets.row_weights is None else losses * targets.row_weights).view(target.shape).to(dtype)
-    )
+    if targets.row_weights is not None:
+        losses = losses * targets.row_weights
+    return losses.view(target.shape).to(dtype)
 
 
 def _weighted(targets: Targets, classes: Tensor, label_smoothing: float) -> Targets:
@@ -92,13 +97,26 @@ def can_fuse(input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: 
     )
 
 
-def _logits(input: Tensor, linear_weight: Tensor, bias: Tensor | None) -> Tensor:
+def _unfused(
+    input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: Tensor, **settings: Any
+) -> Tensor:
     if linear_weight.dim() < 2:
         raise RuntimeError(f"expected linear_weight with at least 2 dimensions, got {linear_weight.dim()}")
-    classes = linear_weight.shape[:-1]
+    classes, leading = linear_weight.shape[:-1], input.shape[:-1]
     if bias is not None and bias.shape != classes:
         raise RuntimeError(f"expected linear_bias shape {tuple(classes)}, got {tuple(bias.shape)}")
     if len(classes) == 1:
-        return F.linear(input, linear_weight, bias)
-    flat_bias = None if bias is None else bias.flatten()
-    return F.linear(input, linear_weight.flatten(0, -2), flat_bias).unflatten(-1, classes)
+        logits = F.linear(input, linear_weight, bias)
+    else:
+        flat_bias = None if bias is None else bias.flatten()
+        logits = F.linear(input, linear_weight.flatten(0, -2), flat_bias).unflatten(-1, classes)
+    if len(leading) < 2:
+        return F.cross_entropy(logits, target, **settings)
+    if target.shape[: len(leading)] != leading:
+        raise ValueError(
+            f"expected a target whose shape starts with {tuple(leading)}, got {tuple(target.shape)}"
+        )
+    loss = F.cross_entropy(
+        logits.flatten(0, len(leading) - 1), target.flatten(0, len(leading) - 1), **settings
+    )
+    return loss.unflatten(0, leading) if loss.dim() else loss

@@ -39,10 +39,12 @@ def fits(x: Tensor, weight: Tensor, bias: Tensor | None, words: Tensor | None) -
 def size_obstacle(rows: int, weight: Tensor) -> str | None:
     """Why torch's few passes over all the logits are quicker than our many over the operands."""
     words, width = weight.shape
-    fewest = FEWEST_LOGITS
-    if not on_gpu(weight):  # with no launches to pay for, what counts is the size of the operands
-        fewest = min(fewest, 2**20 + 2 * (rows + words) * width)
-    return unless_forced("so few logits do not repay fusing") if rows * words < fewest else None
+    if rows * words >= FEWEST_LOGITS:
+        return None
+    # On a CPU, with no launches to pay for, what counts is the size of the operands.
+    if rows * words >= 2**20 + 2 * (rows + words) * width and not on_gpu(weight):
+        return None
+    return unless_forced("so few logits do not repay fusing")
 
 
 def precision_of(weight: Tensor, dtype: torch.dtype) -> str:

@@ -225,7 +225,7 @@ def test_mistakes_raise_what_torch_raises(change, error):
 
 
 def test_torch_compile(device, monkeypatch):
-    monkeypatch.setattr("prescient_fast.nn.cross_entropy._logits", None)
+    monkeypatch.setattr("prescient_fast.nn.cross_entropy._unfused", None)
     *leaves, target = case(device)
     x, weight, bias = (leaf.requires_grad_() for leaf in leaves)
     compiled = torch.compile(linear_cross_entropy, fullgraph=True, dynamic=True, backend="aot_eager")
