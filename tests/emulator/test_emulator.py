@@ -79,6 +79,23 @@ def test_functions_scans_and_atomics():
 
 
 @triton.jit
+def compared(X, Y):
+    at = tl.arange(0, 256)
+    pairs: tl.constexpr = """{ .reg .pred p, q; setp.ltu.f16x2 p|q, $2, $3;
+        selp.b32 $0, 1, 0, p; selp.b32 $1, 1, 0, q; }"""
+    x, y = tl.load(X + at), tl.load(X + 256 + at)
+    tl.store(Y + at, tl.inline_asm_elementwise(pairs, "=r,=r,r,r", [x, y], tl.int32, True, 2))
+
+
+def test_pairs_of_halves_are_compared():
+    x, y = torch.randn(2, 256).half(), torch.zeros(256, dtype=torch.int32)
+    x[0, ::7] = torch.nan
+    with emulated_gpu():
+        compared[(1,)](x, y)
+    assert torch.equal(y.bool(), ~(x[0] >= x[1]))
+
+
+@triton.jit
 def faulty(X, FAULT: tl.constexpr):
     at = tl.arange(0, 512)
     if FAULT == "illegal":

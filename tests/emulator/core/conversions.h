@@ -4,29 +4,28 @@
 
 struct Conversions : Decoder {
   Action compare() const {
+    static const std::map<std::string, int> orders = {// 1 less, 2 equal, 4 greater, 8 unordered
+                                                      {"lt", 1}, {"lo", 1}, {"eq", 2},  {"le", 3},
+                                                      {"ls", 3}, {"gt", 4}, {"hi", 4},  {"ne", 5},
+                                                      {"ge", 6}, {"hs", 6}, {"num", 7}, {"nan", 8}};
     std::string how = parts[1];
-    if (o.size() > 3 || o[0].size() > 1 || t.count > 1) return {};
-    int accepted = how.size() == 3 && how[2] == 'u' ? 8 : 0;  // 1 less, 2 equal, 4 greater, 8 unordered
-    for (auto [name, bits] : {std::pair{"lt", 1},
-                              {"lo", 1},
-                              {"eq", 2},
-                              {"le", 3},
-                              {"ls", 3},
-                              {"gt", 4},
-                              {"hi", 4},
-                              {"ne", 5},
-                              {"ge", 6},
-                              {"hs", 6},
-                              {"num", 7},
-                              {"nan", 8}})
-      if (how.starts_with(name)) accepted |= bits;
-    return lanewise([=, t = t](u64 a, u64 b, u64, u64) {
+    if (o.size() > 3) return {};
+    int accepted = how.size() == 3 && how[2] == 'u' ? 8 | orders.at(how.substr(0, 2)) : orders.at(how);
+    auto holds = [=, t = t](u64 a, u64 b) {
       auto order = [](auto x, auto y) { return x < y ? 1 : x == y ? 2 : x > y ? 4 : 8; };
       int found = t.real()        ? order(t.value(a), t.value(b))
                   : t.kind == 's' ? order(t.widen(a), t.widen(b))
                                   : order(a & t.mask(), b & t.mask());
       return u64((found & accepted) != 0);
-    });
+    };
+    if (o[0].size() == 1) return lanewise([=](u64 a, u64 b, u64, u64) { return holds(a, b); });
+    // A second result is that of a pair's upper halves, or else the first one's opposite.
+    return [=, pair = t.count > 1, to = o[0], a = at(1), b = at(2)](Warp& w, u32 lanes) {
+      each(lanes, [&](int l) {
+        u64 first = holds(w[a][l], w[b][l]);
+        w[to[1]][l] = pair ? holds(w[a][l] >> 16, w[b][l] >> 16) : !first, w[to[0]][l] = first;
+      });
+    };
   }
 
   Action classify() const {
