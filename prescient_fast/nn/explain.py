@@ -48,7 +48,7 @@ def _on(gpu: str | None) -> AbstractContextManager[None]:
 def _explain_head(input: torch.Tensor, linear_weight: torch.Tensor, target: torch.Tensor) -> str:
     if not can_fuse(input, linear_weight, None, target):
         return "torch: only plain tensors with one word id for each row are fused"
-    return head.explain_head(input, linear_weight)
+    return head.explain_head(input, linear_weight, target)
 
 
 def _explain_model(

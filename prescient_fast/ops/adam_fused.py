@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.kernels import adam
+from prescient_fast.ops.autograd import in_memory
 from prescient_fast.ops.small_kernels import cdiv, launcher
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class SlotTable:
 
     def step(self, gradients: Sequence[Tensor], scalars: Tensor, max_norm: float) -> Tensor:
         *gradients, scalars = (
-            t.to(self.device, torch.float32).contiguous()
+            in_memory(t).to(self.device, torch.float32).contiguous()
             for t in (*(gradients[n] for n in self.order), scalars)
         )
         for first in range(0, len(gradients), _ADDRESSES_AT_ONCE):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.autograd import needs_reference
+from prescient_fast.ops.autograd import in_memory, needs_reference
 from prescient_fast.ops.precision import at_least_fp32
 from prescient_fast.ops.small_kernels import cdiv, drawn_like, kernels_of, launcher, runs_on_kernel
 
@@ -48,5 +48,7 @@ class _Dropout(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        masked = reference if needs_reference([upstream]) else _masked
-        return masked(upstream, ctx.saved_tensors[0], ctx.p), None, None
+        (noise,) = ctx.saved_tensors
+        if needs_reference([upstream]):
+            return reference(upstream, noise, ctx.p), None, None
+        return _masked(in_memory(upstream), noise, ctx.p), None, None

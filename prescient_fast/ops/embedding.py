@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.gpu import on_gpu
-from prescient_fast.ops.autograd import differentiable_gradients, needs_gradient, needs_reference
+from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_gradient, needs_reference
 from prescient_fast.ops.dropout import keep_factors
 from prescient_fast.ops.small_kernels import cdiv, drawn_like, kernels_of, launcher, runs_on_kernel
 
@@ -95,6 +95,6 @@ class _Embedding(torch.autograd.Function):
         kernels, gradient = kernels_of("embedding"), weight.new_zeros(weight.shape)
         grid = tokens.numel(), cdiv(weight.shape[1], kernels.COLUMNS.value)
         launcher(kernels.embedding_backward_kernel)(
-            grid, upstream.contiguous(), tokens, noise, order, gradient, *ctx.numbers
+            grid, in_memory(upstream).contiguous(), tokens, noise, order, gradient, *ctx.numbers
         )
         return gradient, *[None] * 4

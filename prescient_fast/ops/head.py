@@ -44,12 +44,12 @@ def row_losses(x: Tensor, weight: Tensor, biases: Tensor | None, targets: Target
     return _RowLosses.apply(x, weight, biases, plain, autocast_dtype(x))
 
 
-def explain_head(x: Tensor, weight: Tensor) -> str:
+def explain_head(x: Tensor, weight: Tensor, words: Tensor) -> str:
     """The path of a call that could be fused, as "path: reason"."""
-    if obstacle := size_obstacle(x.numel() // x.shape[-1], weight):
+    if obstacle := size_obstacle(words.numel(), weight):
         return f"torch: {obstacle}"
     dtype = autocast_dtype(x)
-    if obstacle := head_obstacle(x, weight, None, 1, dtype, Wanted(at_least_fp32(x.dtype), weight.dtype)):
+    if obstacle := head_obstacle(x, weight, None, Targets(words), Wanted(), dtype, x.dtype):
         return f"torch, in chunks: {obstacle}"
     how = {"tf32": "TF32, through fp16 products", "fp32": "fp32, through products of high and low halves"}
     return f"fused head: {how.get(precision_of(weight, dtype), dtype)}"
@@ -82,7 +82,10 @@ class _RowLosses(torch.autograd.Function):
         if needs_reference([upstream]):
             return *_by_reference(ctx, upstream, total=False), None, None
         x, weight, biases, _ = ctx.saved_tensors
-        targets, wanted = ctx.targets._replace(row_weights=upstream), _wanted(ctx, x, weight, biases)
+        targets, wanted = (
+            ctx.targets._replace(row_weights=upstream),
+            _wanted(ctx, x, weight, biases),
+        )
         _, early, finish = run_pass(x, weight, biases, targets, wanted, ctx.dtype, None)
         return *finish(early, None, wanted), None, None
 

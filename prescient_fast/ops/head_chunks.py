@@ -26,6 +26,7 @@ def run_in_chunks(
 
     held = sum(t.nbytes for t in (wide, dx, d_weight) if t is not None and t is not weight)
     step = rows_in_a_chunk(size, _most_rows(wide, held))
+    spread = None if targets.spread is None else targets.spread.to(dtype)
     buffer = wide.new_empty(step, vocabulary)
     for group in range(groups):
         bias = None if biases is None else biases[group].to(dtype)
@@ -36,8 +37,8 @@ def run_in_chunks(
                 torch.mm(rows, wide.T, out=stored)
             else:
                 torch.addmm(bias, rows, wide.T, out=stored)
-            smoothing = None if targets.smoothing is None else targets.smoothing[span]
-            losses[span], total = _softmax(stored, words[span, None], smoothing, targets.spread)
+            smoothing = None if targets.smoothing is None else targets.smoothing[span].to(dtype)
+            losses[span], total = _softmax(stored, words[span, None], smoothing, spread)
             if shares is None:
                 continue
             stored *= (shares[span] / total)[:, None]

@@ -12,7 +12,7 @@ from prescient_fast.ops.backend import use_kernel
 from prescient_fast.ops.first_use import first_use_obstacle
 from prescient_fast.ops.head_chunks import run_in_chunks
 from prescient_fast.ops.head_pass import Gradients, Wanted
-from prescient_fast.ops.head_reference import Losses, Targets
+from prescient_fast.ops.head_reference import IGNORE, Losses, Targets
 from prescient_fast.ops.head_route import TOLERANCES, kernel_obstacle, precision_of, sample_like
 from prescient_fast.ops.precision import at_least_fp32, no_autocast
 
@@ -21,15 +21,18 @@ Finish = Callable[[Gradients, Tensor | None, Wanted], Gradients]
 
 
 def head_obstacle(
-    x: Tensor, weight: Tensor, biases: Tensor | None, groups: int, dtype: torch.dtype, wanted: Wanted
-) -> str | None:
+    x: Tensor, weight: Tensor, biases: Tensor | None, targets: Targets, wanted: Wanted,
+    dtype: torch.dtype, total_dtype: torch.dtype | None,
+) -> str | None:  # fmt: skip
     """Why the kernels do not run this call, or None."""
     if obstacle := kernel_obstacle(weight, dtype):
         return obstacle
     precision = precision_of(weight, dtype)
-    variant = precision, x.dtype, weight.dtype, None if biases is None else biases.dtype, wanted
-    check = partial(_check, x, weight, biases, groups, precision, wanted)
-    return first_use_obstacle("head", variant, x.device, check)
+    dtypes = [
+        None if t is None else t.dtype for t in (x, weight, biases, targets.row_weights, targets.spread)
+    ]
+    check = partial(_check, x, weight, biases, targets, wanted, precision, total_dtype)
+    return first_use_obstacle("head", (precision, wanted, total_dtype, *dtypes), x.device, check)
 
 
 def run_pass(
@@ -38,26 +41,12 @@ def run_pass(
     total_dtype: torch.dtype | None,  # None if only the rows' losses matter
 ) -> tuple[Losses, Gradients, Finish]:  # fmt: skip
     if torch.compiler.is_compiling():
-        words, group_weights, *rest = targets
-        *parts, dx, d_weight, d_biases = _head_operator(
-            x,
-            weight,
-            biases,
-            words,
-            list(group_weights),
-            *rest,
-            wanted.x,
-            wanted.weight,
-            wanted.biases,
-            dtype,
+        words, weights, *rest = targets
+        total, groups, rows, *early = _head_operator(
+            x, weight, biases, words, list(weights), *rest, *wanted, dtype
         )
-        losses = Losses(parts[0].to(total_dtype or parts[0].dtype), parts[1], parts[2])
-        early = (
-            dx if wanted.x else None,
-            d_weight if wanted.weight else None,
-            d_biases if wanted.biases else None,
-        )
-        return losses, early, _scaled
+        dx, d_weight, d_biases = (g if kind else None for g, kind in zip(early, wanted, strict=True))
+        return Losses(total.to(total_dtype or total.dtype), groups, rows), (dx, d_weight, d_biases), _scaled
     return _run_now(x, weight, biases, targets, wanted, dtype, total_dtype)
 
 
@@ -66,7 +55,7 @@ def _run_now(
     dtype: torch.dtype, total_dtype: torch.dtype | None,
 ) -> tuple[Losses, Gradients, Finish]:  # fmt: skip
     with no_autocast(x):
-        if use_kernel(head_obstacle(x, weight, biases, len(targets.group_weights), dtype, wanted)):
+        if use_kernel(head_obstacle(x, weight, biases, targets, wanted, dtype, total_dtype)):
             return _on_kernels(x, weight, biases, targets, wanted, precision_of(weight, dtype), total_dtype)
         losses, early = run_in_chunks(x, weight, biases, targets, wanted)
         return losses._replace(total=losses.total.to(total_dtype or losses.total.dtype)), early, _scaled
@@ -94,16 +83,22 @@ def _scaled(early: Gradients, upstream: Tensor | None, wanted: Wanted) -> Gradie
 
 
 def _check(
-    x: Tensor, weight: Tensor, biases: Tensor | None, groups: int, precision: str, wanted: Wanted,
-    generator: torch.Generator,
+    x: Tensor, weight: Tensor, biases: Tensor | None, like: Targets, wanted: Wanted,
+    precision: str, total_dtype: torch.dtype | None, generator: torch.Generator,
 ) -> tuple[list[tuple[Tensor, Tensor]], float]:  # fmt: skip
-    groups = min(groups, 2)
+    groups = min(len(like.group_weights), 2)
     x, weight, biases, words = sample_like(x, weight, biases, groups, generator)
-    targets = Targets(words, (1.0,) * groups)
-    losses, early, finish = _on_kernels(x, weight, biases, targets, wanted, precision, torch.float32)
-    ours = losses.total, losses.rows, *finish(early, torch.ones_like(losses.total), wanted)
-    losses, early = run_in_chunks(x.double(), weight, biases, targets, wanted)
-    pairs = zip(ours, (losses.total, losses.rows, *early), strict=True)
+    shares = torch.rand(len(x) + len(weight), generator=generator, device=x.device, dtype=torch.float32)
+    own, spread = shares.split([len(x), len(weight)])
+    smoothing = (None, None) if like.spread is None else (own / 4, spread / spread.sum())
+    targets = Targets(
+        words, (1.0,) * groups, "sum", IGNORE, None if like.row_weights is None else own, *smoothing
+    )
+    losses, early, finish = _on_kernels(x, weight, biases, targets, wanted, precision, total_dtype)
+    exact, gradients = run_in_chunks(x.double(), weight, biases, targets, wanted)
+    upstream = None if total_dtype is None else torch.ones_like(losses.total)
+    ours = None if upstream is None else losses.total, losses.rows, *finish(early, upstream, wanted)
+    pairs = zip(ours, (exact.total, exact.rows, *gradients), strict=True)
     return [(a, b) for a, b in pairs if a is not None and b is not None], TOLERANCES[precision]
 
 

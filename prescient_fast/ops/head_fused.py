@@ -10,6 +10,7 @@ from prescient_fast.kernels.head import gradients
 from prescient_fast.kernels.head.losses import head_totals_kernel
 from prescient_fast.kernels.head.tile import BAND, SIDE
 from prescient_fast.kernels.launch import Launcher
+from prescient_fast.ops.autograd import in_memory
 from prescient_fast.ops.head_launches import Pass, sum_columns
 from prescient_fast.ops.head_operands import Operands
 from prescient_fast.ops.head_pass import Gradients, Wanted
@@ -53,7 +54,7 @@ def finish(early: Gradients, upstream: Tensor | None, wanted: Wanted, shape: tup
     programs = x_programs + weight_programs + (0 if d_biases is None else groups * cdiv(vocabulary, SIDE))
     if programs:
         _FINISH(
-            (programs,), early_dx if sums is None else sums, units, upstream, early_dx,
+            (programs,), early_dx if sums is None else sums, units, in_memory(upstream), early_dx,
             dx if x_size else None, d_weight, d_biases,
             x_programs, weight_programs, x_size, vocabulary, width, *sum_columns(width, groups, wanted),
         )  # fmt: skip

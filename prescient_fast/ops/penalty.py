@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.autograd import differentiable_gradients, needs_reference
+from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_reference
 from prescient_fast.ops.precision import at_least_fp32
 from prescient_fast.ops.small_kernels import cdiv, drawn_like, kernels_of, launcher, runs_on_kernel
 
@@ -54,6 +54,6 @@ class _Penalty(torch.autograd.Function):
         inputs = [t.contiguous() for t in ctx.saved_tensors]
         gradients = [torch.empty_like(t) for t in inputs]
         launcher(kernels_of("penalty").penalty_backward_kernel)(
-            ctx.grid, *inputs, upstream, *gradients, *ctx.numbers
+            ctx.grid, *inputs, in_memory(upstream), *gradients, *ctx.numbers
         )
         return *gradients, None, None

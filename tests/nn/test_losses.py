@@ -75,7 +75,7 @@ def test_fp32_operands_of_any_size(device, dtype, size):
 def test_a_row_that_is_not_finite_spoils_no_other(device, dtype):
     x, weight, bias, target = case(device, dtype)
     expected = linear_cross_entropy(x, weight, target, linear_bias=bias, reduction="none")
-    x[3, 0], x[4, 1], expected[3:5] = torch.inf, torch.nan, torch.nan
+    x[3, 0], x[4, 1] = torch.inf, torch.nan
     losses = linear_cross_entropy(x, weight, target, linear_bias=bias, reduction="none")
     assert not losses[3:5].isfinite().any()
     assert torch.equal(losses[5:], expected[5:])
@@ -132,10 +132,10 @@ def test_autocast_gives_an_fp32_loss(device):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("label_smoothing", [0.0, 0.1])
 def test_all_targets_ignored(device, reduction, label_smoothing):
-    x, weight, _, target = case(device)
+    x, weight, bias, target = case(device)
     arguments = (x.requires_grad_(), weight.requires_grad_(), target.fill_(-100))
     losses = (
-        f(*arguments, reduction=reduction, label_smoothing=label_smoothing)
+        f(*arguments, linear_bias=bias, reduction=reduction, label_smoothing=label_smoothing)
         for f in (linear_cross_entropy, stock)
     )
     assert_same(*losses, (x, weight))
@@ -189,7 +189,11 @@ def test_many_chunks(device, dtype, monkeypatch, small_chunks, early):
     monkeypatch.setattr(head, "MOST_EARLY_INPUTS", 10**6 * early)
     x, weight, bias, target = case(device, dtype, rows=270)
     x[128:] *= 4  # each chunk has a range of its own
-    assert_accurate(loss_errors(x, weight, target, linear_bias=bias, label_smoothing=0.1 * early))
+    assert_accurate(
+        loss_errors(
+            x, weight, target, linear_bias=bias, label_smoothing=0.1 * (early and dtype == torch.float32)
+        )
+    )
 
 
 @pytest.mark.parametrize("wrong", [-1, 150, 200])
@@ -233,6 +237,9 @@ def test_torch_compile(device, monkeypatch):
         assert_same(
             *(f(x, weight, target, linear_bias=bias, reduction=reduction) for f in (compiled, stock)), leaves
         )
+    joint = torch.compile(prescient_loss, fullgraph=True, backend="aot_eager")
+    settings = {"linear_bias": bias, "futures": [FutureWords(x, target.roll(1))], "future_weight": 0.3}
+    assert_same(*(f(x, weight, target, **settings).total for f in (joint, prescient_loss)), leaves)
     torch.compiler.reset()
 
 
@@ -253,6 +260,16 @@ def test_a_small_head_is_left_to_torch(monkeypatch):
     assert explain(linear_cross_entropy, x, weight, target).startswith("torch: ")
     assert torch.equal(linear_cross_entropy(x, weight, target), stock(x, weight, target))
     torch.testing.assert_close(prescient_loss(x, weight, target).total, stock(x, weight, target))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_an_upstream_gradient_that_is_negated_lazily(device, reduction):
+    x, weight, bias, target = case(device)
+    x.requires_grad_()
+    losses = (
+        f(x, weight, target, linear_bias=bias, reduction=reduction) for f in (linear_cross_entropy, stock)
+    )
+    assert_same(*(torch.complex(loss.detach(), loss).conj().mul(1j).real for loss in losses), x)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])

@@ -10,6 +10,7 @@ import torch
 from prescient_fast import FutureWords, explain, linear_cross_entropy, prescient_loss
 from prescient_fast.nn.parity import loss_errors
 from prescient_fast.ops import first_use, head_fused, head_route
+from prescient_fast.ops.memory import peak_bytes
 from tests.accuracy import assert_accurate
 from tests.emulator import counted, emulated_gpu
 from tests.head_cases import DTYPES, case, stock
@@ -51,6 +52,20 @@ def test_the_posters_head_is_one_chunk_and_three_products():
     assert count.launches <= 10
 
 
+@pytest.mark.parametrize("precision", DTYPES)
+@pytest.mark.parametrize("size", [POSTER, (60_000, 144, 5000), (4096, 800, 50_000)], ids=str)
+@pytest.mark.slow
+def test_memory_beyond_the_gradients_stays_under_512_mb(size, precision, set_matmul_precision):
+    set_matmul_precision("tf32" if precision == "tf32" else "ieee")
+    *leaves, target = blank(DTYPES[precision], *size)
+
+    def work():
+        torch.autograd.grad(linear_cross_entropy(*leaves[:2], target, linear_bias=leaves[2]), leaves)
+
+    with emulated_gpu(90, execute=False):
+        assert peak_bytes(work, target.device) - sum(leaf.nbytes for leaf in leaves) < 512 * 2**20
+
+
 def test_more_terms_cost_no_more_launches():
     x, weight, bias, target = blank(torch.bfloat16, 1024, 13, 8200)
     counts = []
@@ -67,7 +82,7 @@ def test_more_terms_cost_no_more_launches():
     ("capability", "precision"),
     [
         (86, "bf16"),
-        (80, "fp32"),
+        pytest.param(80, "fp32", marks=pytest.mark.slow),
         *(pytest.param(c, p, marks=pytest.mark.slow) for c in (80, 89, 90) for p in ("bf16", "fp16", "tf32")),
     ],
 )
