@@ -121,7 +121,11 @@ class StockModel:
         return outputs[1:]
 
     def _chunked_losses(self, x, targets):
-        return torch.cat(list(map(self.losses, x.split(HEAD_ROWS), targets.split(HEAD_ROWS)))).double()
+        """Into one array: small results kept between the chunks would stop their memory from being reused."""
+        nats = torch.empty(len(x), device=DEVICE, dtype=torch.float64)
+        for out, *chunk in zip(*(tensor.split(HEAD_ROWS) for tensor in (nats, x, targets)), strict=True):
+            out.copy_(self.losses(*chunk))
+        return nats
 
     def _losses(self, x, targets):
         logits = F.linear(x, self.embedding, self.bias)
