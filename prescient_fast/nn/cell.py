@@ -86,7 +86,7 @@ class LSTMCell(nn.LSTMCell):
             backend, gpu.pretence, self.input_size, self.hidden_size, type(hx), torch.is_grad_enabled(),
             torch._C._is_any_autocast_enabled() and autocast_dtype(input), tf32_in_linear(input),
             transform_obstacle(),
-            *[None if tensor is None else _TRAITS(tensor) for tensor in tensors],
+            *[None if tensor is None else (_TRAITS(tensor), tensor.is_neg()) for tensor in tensors],
         )  # fmt: skip
         if (run := _routes.get(key, _NEW)) is _NEW:
             run = self._new_route(input, hx, tensors[-4:])

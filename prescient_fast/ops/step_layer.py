@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.gpu import Gpu
-from prescient_fast.ops.autograd import differentiable_gradients, needs_reference
+from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_reference
 from prescient_fast.ops.reference import lstm_stack
 from prescient_fast.ops.stack import LayerWeights, Sequences, Stack
 
@@ -85,6 +85,7 @@ class _Step(torch.autograd.Function):
             return (None,) * 8
         if needs_reference(upstream):
             return None, *differentiable_gradients(layer.reference, given, upstream[: 2 + layer.with_output])
+        upstream = (in_memory(dh), in_memory(dc), in_memory(dy))
         either_bias = needed[5] or needed[6]
         wanted = (*needed[:5], either_bias, either_bias)
         found = [t.new_empty(t.shape) if want else None for t, want in zip(given, wanted, strict=True)]

@@ -128,6 +128,17 @@ def jacobian(cell, x, state):
     return torch.autograd.functional.jacobian(lambda x: cell(x, state), x, vectorize=True)
 
 
+def test_lazily_negated_and_lazily_zero_tensors():
+    def run(cell, x, state):
+        x = x.clone().requires_grad_()
+        h, c = cell(x, state)
+        upstream = [torch._neg_view(state[0]), torch.ones_like(c)]
+        return *cell(torch._neg_view(x), state), *torch.autograd.grad([h, c.sgn()], x, upstream)
+
+    with emulated_gpu(90):
+        assert_agree(run, *case())
+
+
 @pytest.mark.parametrize("run", [second_derivatives, jacobian])
 def test_double_and_batched_backward(run):
     with emulated_gpu(90) as gpu:
