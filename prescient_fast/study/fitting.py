@@ -13,7 +13,7 @@ from prescient_fast.study.objective import NextWord, Row
 from prescient_fast.study.results import Trial
 from prescient_fast.study.settings import Settings
 from prescient_fast.study.tally import perplexity
-from prescient_fast.study.variants import BASE, NAMES
+from prescient_fast.study.variants import BASE
 from prescient_fast.training.batches import Batches, steps_for
 from prescient_fast.training.checkpoint import Checkpoint, Saved
 from prescient_fast.training.loop import History, held_out_columns, train
@@ -36,7 +36,7 @@ def train_from_scratch(
     """On the base's batches and masks. Given a `goal`, it stops at about that validation loss."""
     name, model, recipe = row.variant.name, row.model, settings.recipe
     size, length = recipe.batch_size, recipe.sequence_length
-    stage = checkpoint.stage(name if name in NAMES else f"variant {name}")
+    stage = checkpoint.stage(name if row.variant == BASE else f"{name} from scratch")
     steps = steps_for(recipe.epochs, len(corpus.train), size, length)
     batches = Batches([(corpus.train, size)], length, steps, seed_for(settings.seed, "batches"))
 

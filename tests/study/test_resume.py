@@ -33,7 +33,7 @@ def test_a_run_stopped_again_and_again_ends_as_an_unbroken_one(data, finished, t
     def write_and_stop(path, saved):
         write(path, saved)
         written.append(path.stem)
-        if len(written) % 4 == 1 or path.stem == "matched-checkpoint":
+        if len(written) % 4 == 1 or path.stem == "matched-from-scratch-checkpoint":
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoint, "write", write_and_stop)
