@@ -18,6 +18,7 @@ PURPOSES = {
     "torch._C._are_functorch_transforms_active": "tells vmap and grad: see torch.autograd.Function.apply",
     "torch._C._functorch.is_legacy_batchedtensor": "tells the gradients of is_grads_batched",
     "torch._C._is_any_autocast_enabled": "is a quick torch.is_autocast_enabled, which can replace it",
+    "torch._C._nn.cross_entropy_loss": "is what F.cross_entropy calls, which can replace it",
     "torch._assert_async": "checks a tensor without waiting for the GPU; a plain check can replace it",
     "torch.autograd.forward_ad._current_level": "is 0 or more in forward mode: see forward_ad.unpack_dual",
     "torch.compiler._is_exporting_flag": "tells torch.export from torch.compile: see compiler.is_exporting",
