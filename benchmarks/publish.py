@@ -61,7 +61,7 @@ def publish(source: Path, docs: Path = DOCS) -> None:
     if run[-1].on_gpu:
         chart(run).savefig(docs / "speed.png", dpi=110)
         parts.append("![Each row's speed-up](speed.png)")
-    details = "<details><summary>Every row. Pairs are PyTorch's / ours.</summary>"
+    details = "<details><summary>Every row. Pairs are the baseline's / ours.</summary>"
     parts += [table.summary(run), details, table.every_row(run), "</details>"]
     opening, closing, page = f"<!-- {kind} figures -->", f"<!-- end of {kind} figures -->", docs / "speed.md"
     drawn = "\n\n".join([opening, *parts, closing])

@@ -51,7 +51,7 @@ def summary(run: list[Record]) -> str:
 
 
 def every_row(run: list[Record]) -> str:
-    lines = [["Work", "Against", "PyTorch, ms", "Ours, ms", "Peak MB", "Error", "Speed-up"]]
+    lines = [["Work", "Against", "Baseline, ms", "Ours, ms", "Peak MB", "Error", "Speed-up"]]
     for (group, against), comparisons in sections(run).items():
         for comparison in comparisons:
             ours, theirs = comparison
