@@ -1,4 +1,4 @@
-"""The study's loss: the next word, later words and mean embeddings, with all word rows in one pass."""
+"""The study's loss: the next word, later words and mean embeddings, with the word terms sharing a pass."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from prescient_fast.ops.head import MOST_EARLY_INPUTS, head_losses
 from prescient_fast.ops.head_reference import IGNORE, Losses, Targets, reduce
 from prescient_fast.ops.head_route import size_obstacle
 from prescient_fast.ops.precision import at_least_fp32
+
+_MOST_TERMS = 256  # in a pass: their weights are a launch's arguments, which are limited to 4 KB
 
 
 class FutureWords(NamedTuple):
@@ -59,7 +61,7 @@ def joint_loss(
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of the terms' mean losses, and those means, detached."""
     rows = sum(term.target.numel() for term in terms if isinstance(term, FutureWords))
-    fusing = size_obstacle(rows, linear_weight) is None
+    fusing = linear_weight.dim() == 2 and size_obstacle(rows, linear_weight) is None
     totals, parts = [], {}
     alike: dict[int, list[tuple[int, FutureWords]]] = {}  # by their number of rows
     for index, (term, weight) in enumerate(zip(terms, weights, strict=True)):
@@ -74,9 +76,8 @@ def joint_loss(
             totals.append(weight * mean)
             parts[index] = mean.detach()
     for size, same in alike.items():
-        most = max(
-            1, MOST_EARLY_INPUTS // (size * linear_weight.shape[1])
-        )  # more would need the logits twice
+        # With more inputs than this, a pass would have to compute its logits twice.
+        most = min(max(1, MOST_EARLY_INPUTS // (size * linear_weight.shape[1])), _MOST_TERMS)
         for start in range(0, len(same), most):
             indices, fused = zip(*same[start : start + most], strict=True)
             losses = _word_losses(fused, [weights[index] for index in indices], linear_weight)

@@ -23,33 +23,27 @@ def embed(
     dtype: torch.dtype | None = None,  # of the result; the weight's unless given
 ) -> Tensor:
     shares, dtype = (float(word_dropout), float(input_dropout)), dtype or weight.dtype
-
-    def arguments(
-        tokens: Tensor, weight: Tensor, generator: torch.Generator | None = None
-    ) -> tuple[Any, ...]:
-        size = weight.shape[0] + tokens.shape[1:].numel() * weight.shape[1]
-        noise = (
-            torch.rand(size, generator=generator, device=weight.device, dtype=torch.float32)
-            if any(shares)
-            else None
-        )
-        return weight, tokens, noise, shares, dtype
+    drops = any(shares)
 
     def sample(generator: torch.Generator) -> tuple[Any, ...]:
         words = torch.randint(7, (14, 20), generator=generator, device=weight.device)
-        return arguments(
-            words, drawn_like(weight, generator, 8, 144 if weight.shape[1] % 16 == 0 else 140), generator
-        )
+        matrix = drawn_like(weight, generator, 8, 144 if weight.shape[1] % 16 == 0 else 140)
+        return matrix, words, _noise(words, matrix, generator) if drops else None, shares, dtype
 
     fused = (
-        (needs_gradient(weight) or any(shares))  # otherwise torch's gather leaves nothing to gain
+        (drops or needs_gradient(weight))  # otherwise torch's gather leaves nothing to gain
         and (tokens.dim(), weight.dim(), tokens.dtype, tokens.device) == (2, 2, torch.int64, weight.device)
         and 0 < tokens.numel() <= _MOST_TOKENS
-        and runs_on_kernel(
-            "embedding", (weight,), (any(shares), dtype), (_Embedding.apply, reference), sample
-        )
+        and runs_on_kernel("embedding", (weight,), (drops, dtype), (_Embedding.apply, reference), sample)
     )
-    return (_Embedding.apply if fused else reference)(*arguments(tokens, weight))
+    noise = _noise(tokens, weight) if drops else None
+    return (_Embedding.apply if fused else reference)(weight, tokens, noise, shares, dtype)
+
+
+def _noise(tokens: Tensor, weight: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """A value for each word, then one for each column of each sequence."""
+    size = weight.shape[0] + tokens.shape[1:].numel() * weight.shape[1]
+    return torch.rand(size, generator=generator, device=weight.device, dtype=torch.float32)
 
 
 def reference(
@@ -66,14 +60,7 @@ def reference(
 
 class _Embedding(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        weight: Tensor,
-        tokens: Tensor,
-        noise: Tensor | None,
-        shares: tuple[float, float],
-        dtype: Any,
-    ) -> Tensor:
+    def forward(ctx: Any, weight: Tensor, tokens: Tensor, noise: Any, shares: Any, dtype: Any) -> Tensor:
         kernels, tokens, count = kernels_of("embedding"), tokens.contiguous(), tokens.numel()
         y = weight.new_empty((*tokens.shape, weight.shape[1]), dtype=dtype)
         order = weight.new_empty((3, count), dtype=torch.int32)
@@ -89,12 +76,11 @@ class _Embedding(torch.autograd.Function):
         weight, tokens, noise, order = ctx.saved_tensors
         if needs_reference([upstream]):
             rest = tokens, noise, ctx.numbers[-2:], upstream.dtype
-            return *differentiable_gradients(lambda w: [reference(w, *rest)], [weight], [upstream]), *[
-                None
-            ] * 4
+            (gradient,) = differentiable_gradients(lambda w: [reference(w, *rest)], [weight], [upstream])
+            return gradient, None, None, None, None
         kernels, gradient = kernels_of("embedding"), weight.new_zeros(weight.shape)
         grid = tokens.numel(), cdiv(weight.shape[1], kernels.COLUMNS.value)
         launcher(kernels.embedding_backward_kernel)(
             grid, in_memory(upstream).contiguous(), tokens, noise, order, gradient, *ctx.numbers
         )
-        return gradient, *[None] * 4
+        return gradient, None, None, None, None

@@ -45,11 +45,8 @@ class Operands:
         self.padded, self.depth = aligned(self.size, SIDE), aligned(self.width, 16)
         self.rows, self.tiles = self.groups * self.padded, aligned(self.vocabulary, SIDE) // SIDE
         self.weight_halves = self.halves(self.tiles * SIDE, self.depth)
-        self.units, self.largest, self.group_factors = (
-            self.floats(2),
-            self.floats(2),
-            self.floats(self.groups, 2),
-        )
+        self.units, self.largest = self.floats(2), self.floats(2)
+        self.group_factors = self.floats(self.groups, 2)
         self.ranges = self.floats(2, RANGE_PARTS) if tile.scaled else None
         if tile.scaled:
             _RANGES((RANGE_PARTS,), self.x, self.weight, self.ranges, x.numel(), weight.numel())

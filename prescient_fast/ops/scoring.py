@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.backend import unless_forced, use_kernel
+from prescient_fast.ops.backend import requested_backend, use_kernel
 from prescient_fast.ops.first_use import first_use_obstacle
 from prescient_fast.ops.head_reference import IGNORE
 from prescient_fast.ops.head_route import TOLERANCES, fits, kernel_obstacle, precision_of, sample_like
@@ -53,10 +53,8 @@ def _obstacle(
         return obstacle
     if torch.compiler.is_compiling() or not fits(x, weight, bias, words):
         return "only plain tensors whose shapes agree are scored on the kernels"
-    if len(x) < _FEWEST_ROWS and (
-        obstacle := unless_forced("so few rows do not repay a copy of the weights")
-    ):
-        return obstacle
+    if len(x) < _FEWEST_ROWS and requested_backend() != "triton":
+        return "so few rows do not repay a copy of the weights"
     precision = precision_of(weight, dtype)
 
     def check(generator: torch.Generator) -> tuple[list[tuple[Tensor, Tensor]], float]:
