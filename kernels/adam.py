@@ -6,6 +6,8 @@ A slot is a tensor with its state. Its row of `Slots` holds addresses, so one la
 import triton
 import triton.language as tl
 
+from prescient_fast.kernels.loops import loop
+
 BLOCK = tl.constexpr(2048)
 MOST_PARTS = tl.constexpr(512)  # programs that share a model's sum of squares
 GRADIENT, WEIGHT, FIRST, SECOND, AVERAGE, SIZE, MODEL, FIRST_BLOCK, COLUMNS = map(tl.constexpr, range(9))
@@ -31,9 +33,9 @@ def adam_squares_kernel(Slots: tl.tensor, FirstSlots: tl.tensor, Squares: tl.ten
     """The grid is (models, parts), and so is Squares. A model's slots are consecutive."""
     model, part, parts = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.num_programs(1)
     squares = tl.zeros((BLOCK,), tl.float32)
-    for slot in range(tl.load(FirstSlots + model), tl.load(FirstSlots + model + 1)):
+    for slot in loop(tl.load(FirstSlots + model), tl.load(FirstSlots + model + 1)):
         Gradient, size = _floats(Slots + slot * COLUMNS + GRADIENT), tl.load(Slots + slot * COLUMNS + SIZE)
-        for start in range(part * BLOCK, size, parts * BLOCK):
+        for start in loop(part * BLOCK, size, parts * BLOCK):
             at = start + tl.arange(0, BLOCK)
             gradient = tl.load(Gradient + at, at < size, 0.0)
             squares += gradient * gradient

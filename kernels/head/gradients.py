@@ -5,6 +5,7 @@ import triton.language as tl
 
 from prescient_fast.kernels.head.halves import BAND, SIDE, locate
 from prescient_fast.kernels.head.losses import SCALE
+from prescient_fast.kernels.loops import loop
 
 BLOCK = tl.constexpr(2048)
 
@@ -26,16 +27,16 @@ def head_collect_kernel(
             local = program * BAND + tl.arange(0, BAND)
             _, rows, live = locate(local, first, size, padded)
             scale = tl.load(Factors + SCALE * height + local)[:, None]
-            for left in range(0, width, SIDE):
+            for left in loop(0, width, SIDE):
                 own, dx = left + lanes[None, :], tl.zeros((BAND, SIDE), tl.float32)
-                for part in range(parts):
+                for part in loop(parts):
                     dx += tl.load(Parts + (part * height + local[:, None]) * depth + own, own < depth, 0.0)
                 dx = dx * scale * tl.load(Units + 1)
                 tl.store(Dx + rows[:, None] * width + own, dx, live[:, None] & (own < width))
     elif BiasParts is not None:
         group, words = (program - bands) // tiles, (program - bands) % tiles * SIDE + lanes
         start, total = group * padded - first, tl.zeros((SIDE,), tl.float32)
-        for top in range(tl.maximum(start, 0), tl.minimum(start + padded, height), SIDE):
+        for top in loop(tl.maximum(start, 0), tl.minimum(start + padded, height), SIDE):
             total += tl.load(BiasParts + top * tiles + words)
         At = Sums + words.to(tl.int64) * columns + bias_start + 2 * group
         tl.store(At, tl.load(At) + total)
@@ -60,7 +61,7 @@ def head_finish_kernel(
         if DWeight is not None:
             unit = 1.0 if ColumnUnits is None else tl.load(ColumnUnits)
             band = (program - x_programs) * BAND + tl.arange(0, BAND)[:, None]
-            for left in range(0, width, SIDE):
+            for left in loop(0, width, SIDE):
                 own = left + tl.arange(0, SIDE)[None, :]
                 sums = tl.load(Sums + band * columns + own, own < columns)
                 tl.store(

@@ -13,6 +13,7 @@ from prescient_fast.kernels.head.halves import (
     logit_unit,
     power_of_two_below,
 )
+from prescient_fast.kernels.loops import loop
 
 _TILES = tl.constexpr(64)  # whose statistics are read at once
 
@@ -57,7 +58,7 @@ def head_losses_kernel(
 
     shift = tl.full((BAND,), LOWEST, tl.float32)
     others, lead = tl.zeros((BAND,), tl.float32), tl.zeros((BAND,), tl.float32)
-    for start in range(0, tiles, _TILES):
+    for start in loop(0, tiles, _TILES):
         own = start + tl.arange(0, _TILES)[:, None]
         At = Statistics + own * height + local[None, :]
         shifts, before = tl.load(At, own < tiles, LOWEST), shift
@@ -107,9 +108,9 @@ def head_totals_kernel(
 ) -> None:  # fmt: skip
     """One program, so the order of the sum is fixed."""
     total = 0.0
-    for group in range(groups):
+    for group in loop(groups):
         sums = tl.zeros((4096,), tl.float32)
-        for start in range(0, size, 4096):
+        for start in loop(0, size, 4096):
             at = start + tl.arange(0, 4096)
             losses = tl.load(Losses + group * size + at, at < size, 0.0)
             if RowWeights is not None:

@@ -14,6 +14,7 @@ from prescient_fast.kernels.head.halves import (
     store_halves,
     unit_for,
 )
+from prescient_fast.kernels.loops import loop
 
 _CERTAIN = tl.constexpr(1e30)  # the target's logit in a row that is left out
 
@@ -40,7 +41,7 @@ def _store_band(
 @triton.jit
 def _largest(Matrix: tl.tensor, size: tl.tensor) -> tl.tensor:
     largest = tl.zeros((4096,), tl.float32)
-    for start in range(tl.program_id(0).to(tl.int64) * 4096, size, RANGE_PARTS * 4096):
+    for start in loop(tl.program_id(0).to(tl.int64) * 4096, size, RANGE_PARTS * 4096):
         at = start + tl.arange(0, 4096)
         largest = tl.maximum(largest, finite_size(tl.load(Matrix + at, at < size, 0.0)))
     return tl.max(largest)
@@ -60,7 +61,7 @@ def _count_targets(
     Targets: tl.tensor, size: tl.tensor, vocabulary: tl.tensor, ignored: tl.tensor
 ) -> tl.tensor:
     count, wrong = tl.zeros((2048,), tl.int32), tl.zeros((2048,), tl.int32)
-    for start in range(0, size, 2048):
+    for start in loop(0, size, 2048):
         at = start + tl.arange(0, 2048)
         words = tl.load(Targets + at, at < size, 0)
         kept = (at < size) & (words != ignored)
@@ -103,7 +104,7 @@ def head_operands_kernel(
         words = tl.full((BAND,), -1, tl.int64) if Targets is None else tl.load(Targets + rows, live, -1)
         kept = (words != ignored) & (words >= 0) & (words < vocabulary)
         terms, sizes = tl.zeros((BAND, SIDE), tl.float32), tl.zeros((BAND, SIDE), tl.float32)
-        for left in range(0, depth, SIDE):
+        for left in loop(0, depth, SIDE):
             x = _load_band(X, rows, live, left, width)
             sizes = tl.maximum(sizes, finite_size(x))
             x *= 1 / x_unit
@@ -124,7 +125,7 @@ def head_operands_kernel(
             tl.store(Groups + 2 * number, group_weights[number], beyond == number)
     else:
         band = (beyond - len(group_weights)) * BAND + tl.arange(0, BAND)
-        for left in range(0, depth, SIDE):
+        for left in loop(0, depth, SIDE):
             weights = _load_band(Weight, band, band < vocabulary, left, width) * (1 / weight_unit)
             _store_band(
                 WeightHalves, tl.cdiv(vocabulary, SIDE) * SIDE, band, left, depth, weights, TILE.split

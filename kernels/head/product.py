@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels.head.halves import SIDE
+from prescient_fast.kernels.loops import loop
 
 
 @triton.jit
@@ -32,7 +33,7 @@ def product_tile(
     """The tile of `A @ B.T` that the first two program ids name."""
     top, left = tl.program_id(0) * SIDE, tl.program_id(1) * SIDE
     total = tl.zeros((SIDE, SIDE), tl.float32)
-    for term in range(first_term, end_term, TILE.depth):
+    for term in loop(first_term, end_term, TILE.depth):
         a = _load_block(A, a_pitch, 0, top, term, A_TURNED, TILE)
         b = _load_block(B, b_pitch, 0, left, term, B_TURNED, TILE).T
         if TILE.split:

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from prescient_fast.kernels.head.halves import BAND, SIDE, exponential, locate, store_halves, unit_for
 from prescient_fast.kernels.head.losses import GAIN, OWN_TERM, SCALE, SHIFT, with_targets
+from prescient_fast.kernels.loops import loop
 
 
 @triton.jit(do_not_specialize=["first", "size", "padded", "vocabulary"])
@@ -28,7 +29,7 @@ def head_rescale_kernel(
             whole = tl.zeros_like(scale) if Exps is None else scale * (1 / bias_unit)
             # One column of half precision would round all of a mean's scales the same way.
             high = whole.to(Scaled.dtype.element_ty).to(tl.float32)
-            for left in range(0, columns, SIDE):
+            for left in loop(0, columns, SIDE):
                 own = left + tl.arange(0, SIDE)[None, :]
                 x = tl.load(X + rows[:, None] * width + own, live[:, None] & (own < width), 0.0)
                 pair = own - bias_start - 2 * group[:, None]
@@ -56,7 +57,7 @@ def _shift_terms(
         end, targets = tl.where(ready, 0, tiles), tl.load(Words + local)
         own_terms = tl.load(Factors + OWN_TERM * height + local)
         tl.store(Exps + local * pitch + targets, own_terms, (targets >= 0) & ready & (tl.program_id(1) == 0))
-    for tile in range(tl.program_id(1), end, tl.num_programs(1)):
+    for tile in loop(tl.program_id(1), end, tl.num_programs(1)):
         words = tile * SIDE + tl.arange(0, SIDE)
         Terms = Exps + local[:, None] * pitch + words[None, :]
         exps = tl.load(Terms).to(tl.float32)

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from prescient_fast.kernels.head.halves import BAND, LOWEST, SIDE, exponential, logit_unit
 from prescient_fast.kernels.head.logits import logits_tile
+from prescient_fast.kernels.loops import loop
 
 _TILES = tl.constexpr(64)  # whose statistics are read at once
 
@@ -39,14 +40,14 @@ def score_rows_kernel(
     height, local = tl.num_programs(0) * BAND, tl.program_id(0) * BAND + tl.arange(0, BAND)
     rows, tiles = first + local, tl.cdiv(vocabulary, SIDE)
     peak, best = tl.full((BAND,), LOWEST, tl.float32), tl.zeros((BAND,), tl.int32)
-    for start in range(0, tiles, _TILES):
+    for start in loop(0, tiles, _TILES):
         own = start + tl.arange(0, _TILES)[:, None]
         peaks = tl.load(Statistics + own * height + local[None, :], own < tiles, LOWEST)
         highest = tl.max(peaks, 0)
         best = tl.where(highest > peak, tl.min(tl.where(peaks == highest[None, :], own, tiles), 0), best)
         peak = tl.maximum(peak, highest)
     total, moment = tl.zeros((BAND,), tl.float32), tl.zeros((BAND,), tl.float32)
-    for start in range(0, tiles, _TILES):
+    for start in loop(0, tiles, _TILES):
         own = start + tl.arange(0, _TILES)[:, None]
         At = Statistics + own * height + local[None, :]
         below = tl.maximum(tl.load(At, own < tiles, LOWEST) - peak[None, :], LOWEST)
