@@ -168,13 +168,16 @@ def strides_of(rows: Tensor, width: int) -> tuple[int, int, int, int]:
     return (1, step, row, column) if step % run or row % run else (run, step // run, row // run, column)
 
 
-def product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+def product(a: Tensor, b: Tensor, dtype: torch.dtype, out: Tensor | None = None) -> Tensor:
     """`a @ b`, batched or not, rounded once, to `dtype`."""
     multiply = torch.mm if a.dim() == 2 else torch.bmm
-    if a.dtype == dtype:
-        if dtype == torch.float32 and on_gpu(a) and torch.backends.cuda.matmul.fp32_precision == "tf32":
-            return multiply(
-                a.double(), b.double()
-            ).float()  # LSTMs have a setting of their own, which forbids it
-        return multiply(a, b)
-    return multiply(a, b, out_dtype=dtype) if on_gpu(a) else multiply(a.to(dtype), b.to(dtype))
+    if a.dtype != dtype:
+        return (
+            multiply(a, b, out_dtype=dtype, out=out)
+            if on_gpu(a)
+            else multiply(a.to(dtype), b.to(dtype), out=out)
+        )
+    if dtype == torch.float32 and on_gpu(a) and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        exact = multiply(a.double(), b.double())  # LSTMs have a setting of their own, which forbids TF32
+        return exact.float() if out is None else out.copy_(exact)
+    return multiply(a, b, out=out)

@@ -70,7 +70,10 @@ class ForwardPass:
             peaks, *timeline, rows, queue.layer,
         )  # fmt: skip
         inputs = operands.as_strided((rows, c.terms), (c.total, 1), c.width)
-        gates = product(inputs, input_weights.t(), self.dtype)
+        # Selective checkpointing would keep a product's own result, unaware that the recurrence overwrites it.
+        gates = product(
+            inputs, input_weights.t(), self.dtype, empty(rows, c.gates, dtype=self.dtype, device=device)
+        )
         self.recurrence(
             queue, operands, steps, batch, *Forward(gates, weights, bias, operands, scales, cs, *results),
             flags, marks, table, order, steps, batch, c.total, queue.layer,

@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -20,7 +19,7 @@ _THREAD = "prescient-first-use"
 
 
 def checking() -> bool:
-    return threading.current_thread().name.startswith(_THREAD)
+    return threading.current_thread().name == _THREAD
 
 
 def can_check(device: torch.device) -> bool:
@@ -39,8 +38,14 @@ def first_use_obstacle(name: str, variant: Hashable, device: torch.device, check
     with _lock:
         if key not in verdicts:
             # A new thread has none of the caller's modes: autocast, inference, hooks, compilation.
-            with ThreadPoolExecutor(1, _THREAD) as thread:
-                fault = thread.submit(_fault, check, device).result()
+            faults: list[str | None] = []
+            thread = threading.Thread(target=lambda: faults.append(_fault(check, device)), name=_THREAD)
+            try:
+                thread.start()
+            except RuntimeError:  # Python is shutting down
+                return None
+            thread.join()
+            (fault,) = faults
             verdicts[key] = fault and f"the {name} kernel {fault}"
             if fault and (device, gpu) not in _warned:  # one cause usually stops several kernels
                 _warned.add((device, gpu))

@@ -42,9 +42,19 @@ def on_kernels(sequences: Sequences, state: State | None, stack: Stack) -> Stack
     if torch.compiler.is_compiling():
         return _compiled(sequences, state, stack)
     path, reason, plan = route_of(sequences, state, stack)
-    if plan is not None:
-        return fused_stack(sequences, state, stack, plan)
-    return step_stack(sequences, state, stack) if use_kernel(None if path == "step" else reason) else None
+    if not use_kernel(reason if path == "torch" else None):
+        return None
+    sequences = _on_one_device(sequences)
+    return step_stack(sequences, state, stack) if plan is None else fused_stack(sequences, state, stack, plan)
+
+
+def _on_one_device(sequences: Sequences) -> Sequences:
+    x, resets = sequences.x, sequences.resets
+    return (
+        sequences
+        if resets is None or resets.device == x.device
+        else sequences._replace(resets=resets.to(x.device))
+    )
 
 
 def _compiled(sequences: Sequences, state: State | None, stack: Stack) -> StackResult | None:
@@ -60,4 +70,4 @@ def _compiled(sequences: Sequences, state: State | None, stack: Stack) -> StackR
         *[1 if flag else 0 for flag in call[7:]],
     ]  # no symbols
     runs = use_kernel(compiled_obstacle(sequences.x.device, *fixed))
-    return compiled_stack(sequences, state, stack, call) if runs else None
+    return compiled_stack(_on_one_device(sequences), state, stack, call) if runs else None

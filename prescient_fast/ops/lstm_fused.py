@@ -68,7 +68,6 @@ def draw_masks(x: Tensor, stack: Stack) -> list[Tensor | None]:
 def contiguous_inputs(sequences: Sequences, state: State | None, stack: Stack) -> list[Any]:
     """x and the resets as they lie, h and c or two None, and every parameter."""
     x, _, _, resets = sequences
-    resets = resets if resets is None or resets.device == x.device else resets.to(x.device)
     initial = (None, None) if state is None else (state[0].contiguous(), state[1].contiguous())
     return [
         x,

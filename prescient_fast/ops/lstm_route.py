@@ -10,7 +10,7 @@ from prescient_fast import gpu as gpus
 from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, requested_backend
 from prescient_fast.ops.first_use import can_check, first_use_obstacle
 from prescient_fast.ops.lstm_check import check_layer
-from prescient_fast.ops.precision import matmul_allows_tf32
+from prescient_fast.ops.precision import matmul_allows_tf32, matmul_sums_in_fp16
 from prescient_fast.ops.stack import Call
 from prescient_fast.ops.step import step_obstacle, step_reason
 
@@ -36,7 +36,7 @@ def choose_route(call: Call, device: torch.device, persistent: bool = False) -> 
     """With `persistent`, a recurrence kernel wherever one can run, even if something else is faster."""
     backend = requested_backend()
     mixed = call.dtype == torch.float32 and not call.tf32 and matmul_allows_tf32()
-    key = (call, device, gpus.pretence, backend, persistent, mixed)
+    key = (call, device, gpus.pretence, backend, persistent, mixed, matmul_sums_in_fp16())
     if (route := routes.get(key)) is None:
         route = _choose(call, device, persistent, persistent or backend == "triton", mixed)
         if len(routes) > 4096:  # lengths and batch sizes may never repeat
@@ -52,6 +52,9 @@ def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mi
     precision = "TF32's precision in fp16 products" if call.tf32 else str(call.dtype)
     if call.steps < _FEW_STEPS and not persistent and step_obstacle(call, device) is None:
         return Route("step", step_reason(call, device))
+
+    if (call.tf32 or call.dtype == torch.float16) and matmul_sums_in_fp16():
+        return Route("torch", "allow_fp16_accumulation would cost our matrix products their accuracy")
 
     faults: dict[str, str] = {}
     while plan := _plan(call, device, faults):

@@ -1,6 +1,7 @@
 """Dtypes and TF32: what the user has allowed."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,17 +13,24 @@ from prescient_fast.gpu import constant_when_compiled, on_gpu
 _CUDA: Any = torch.backends.cudnn  # its setting is the parent of both below
 _MATMUL: Any = torch.backends.cuda.matmul
 _RNN: Any = torch.backends.cudnn.rnn
+_NO_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"  # which overrules both, in cuDNN and cuBLAS
 
 
 @constant_when_compiled
 def matmul_allows_tf32() -> bool:
-    return _MATMUL.fp32_precision == "tf32"
+    return _MATMUL.fp32_precision == "tf32" and not _NO_TF32
 
 
 @constant_when_compiled
 def _lstm_allows_tf32() -> bool:
     """cuDNN has its own setting, which allows TF32 by default."""
-    return _RNN.fp32_precision == "tf32" if torch.backends.cudnn.enabled else matmul_allows_tf32()
+    return (_RNN if torch.backends.cudnn.enabled else _MATMUL).fp32_precision == "tf32" and not _NO_TF32
+
+
+@constant_when_compiled
+def matmul_sums_in_fp16() -> bool:
+    """Then cuBLAS refuses to give an fp16 product in fp32."""
+    return _MATMUL.allow_fp16_accumulation
 
 
 def tf32_in_linear(x: Tensor) -> bool:

@@ -85,6 +85,14 @@ def test_long_memory_and_extreme_gradients(kernel_device, dtype, upstream):
     assert_accurate(lstm_errors(stock, x, state, upstream))
 
 
+@pytest.mark.parametrize("steps", [1, 20])
+def test_a_mask_of_resets_may_stay_on_the_host(kernel_device, steps):
+    lstm, x = prescient_fast.LSTM(8, 64, device="cuda"), torch.randn(steps, 4, 8, device="cuda")
+    mask = torch.rand(steps, 4) < 0.5
+    with torch.no_grad():
+        assert torch.equal(lstm(x, resets=mask)[0], lstm(x, resets=mask.cuda())[0])
+
+
 def test_an_infinite_gradient_stays_in_its_sequence(kernel_device):
     stock, x, _ = lstm_case(10, 16, 64, 256, BF16, kernel_device)
     y, _ = prescient_fast.convert(stock)(x.requires_grad_())

@@ -5,6 +5,7 @@ import io
 import pickle
 import re
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -12,7 +13,7 @@ import torch
 from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parametrizations, parametrize
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from prescient_fast import LSTM, LSTMCell, convert, explain, revert
 from prescient_fast.errors import UserError
@@ -164,6 +165,13 @@ def test_activation_checkpointing(pair, reentrant):
     stock, ours, x = pair
     checkpoint(lambda x: ours(x)[0], x.requires_grad_(), use_reentrant=reentrant).square().sum().backward()
     torch.testing.assert_close(tuple(p.grad for p in ours.parameters()), gradients(stock, stock(x)[0]))
+
+
+def test_selective_checkpointing_that_keeps_matrix_products(pair):
+    stock, ours, x = pair
+    keep = partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+    y = checkpoint(lambda x: ours(x)[0], x, use_reentrant=False, context_fn=keep)
+    torch.testing.assert_close(gradients(ours, y), gradients(stock, stock(x)[0]))
 
 
 def test_the_output_may_be_changed_in_place(kernel_device):
