@@ -33,12 +33,12 @@ class HeadTile:
 @cache
 def choose_tile(precision: str, gpu: Gpu) -> HeadTile:
     """`precision` is bf16, fp16, tf32 or fp32. fp16 has the same 11 bits as TF32, at twice the speed."""
-    split, descriptors = precision == "fp32", gpu.capability >= 90
+    split, hopper = precision == "fp32", gpu.capability == 90
     return HeadTile(
         narrow=precision != "bf16",
         scaled=precision in ("tf32", "fp32"),
         split=split,
-        descriptors=descriptors,
-        depth=32 if split and gpu.shared_memory < 200 * 1024 else 64,
-        warps=4 if descriptors and not split else 8,  # pointers and a second sum take registers
+        descriptors=gpu.capability >= 90,
+        depth=32 if split and not hopper else 64,  # elsewhere three stages of both halves would not fit
+        warps=4 if hopper and not split else 8,  # otherwise four warps would run out of registers
     )

@@ -42,6 +42,16 @@ def test_the_budget_of_one_chunk(precision, set_matmul_precision):
     assert not any(launch.spilled for launch in gpu.launches)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["B200", "RTX 5090"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_the_kernels_compile_and_fit_on_blackwell(name, dtype):
+    x, weight, bias, target = blank(dtype, 2048, 16, 8200)
+    with emulated_gpu(name, execute=False) as gpu:
+        linear_cross_entropy(x, weight, target, linear_bias=bias).backward()
+    assert bool(gpu.launches) == (name == "B200" or dtype == torch.bfloat16)
+
+
 def test_the_posters_head_is_one_chunk_and_three_products():
     x, weight, bias, target = blank(torch.float32, *POSTER)
     with emulated_gpu(90, execute=False) as gpu, counted(gpu) as count:
