@@ -5,6 +5,7 @@ import re
 import shlex
 
 from prescient_fast.analysis.delimited import name_key
+from prescient_fast.analysis.groups import tells_versions_apart
 from prescient_fast.analysis.tables import Columns, cells_of
 from prescient_fast.corpus.tokenizer import UNSPACED
 from prescient_fast.errors import UserError
@@ -43,14 +44,16 @@ def _unit(texts: list[str], names: list[str]) -> str | None:
 
 
 def _likely_keys(columns: Columns, column: str) -> list[str]:
-    """The columns that seldom change from row to row, without those that add no boundary of their own."""
+    """Conditions and readers, and the columns that seldom change but add boundaries of their own."""
     keys: list[str] = []
     boundaries: set[int] = set()
     for name, whole in columns.items():
         cells = cells_of(whole[:SAMPLE])
         changes = {row for row, changed in enumerate(map(operator.ne, cells, cells[1:])) if changed}
         may_group = name != column and None not in cells and not NAMES_A_REGION(name_key(name))
-        if may_group and len(changes) <= len(cells) / 2 and not changes <= boundaries:
+        if name != column and tells_versions_apart(name, whole):
+            keys.append(str(name))
+        elif may_group and len(changes) <= len(cells) / 2 and not changes <= boundaries:
             keys.append(str(name))
             boundaries |= changes
     return keys

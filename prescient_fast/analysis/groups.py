@@ -37,11 +37,16 @@ def is_constant(column: Any, groups: np.ndarray) -> bool:
     return False
 
 
+def tells_versions_apart(name: str, column: Any) -> bool:
+    """Whether the column says which condition a row is in, or who read it."""
+    is_named = NAMES_A_CONDITION(name_key(name)) or NAMES_A_READER(name_key(name))
+    return bool(is_named) and None not in (cells := cells_of(column)) and len(set(cells)) > 1
+
+
 def refuse_mixed_versions(columns: Columns, text: str, keys: list[str], groups: np.ndarray) -> None:
     """An item's conditions, or its copies for each reader, are texts of their own."""
     for name, column in columns.items():
-        is_label = name != text and (NAMES_A_CONDITION(name_key(name)) or NAMES_A_READER(name_key(name)))
-        if is_label and None not in cells_of(column) and not is_constant(column, groups):
+        if name != text and tells_versions_apart(name, column) and not is_constant(column, groups):
             raise UserError(
                 f"rows that differ in {name!r} would be joined into one text: use --group-by "
                 f"{','.join(map(str, [*keys, name]))}, or rename that column if they do belong together"

@@ -101,6 +101,11 @@ def test_the_users_columns_survive_beside_ours():
     ("content", "column", "advice"),
     [
         (BY_WORD, "word", "--group-by story"),
+        (
+            pd.concat([REGIONS, REGIONS.assign(item=2)]).to_csv(index=False),
+            "text",
+            "--group-by item,condition",
+        ),
         ("word\nThe\ncat\nsat\n", "word", "--group-by ''"),
         (
             REGIONS.sort_values("condition").drop(columns="region").to_csv(index=False),
