@@ -39,7 +39,7 @@ def head_collect_kernel(
         for top in loop(tl.maximum(start, 0), tl.minimum(start + padded, height), SIDE):
             total += tl.load(BiasParts + top * tiles + words)
         At = Sums + words.to(tl.int64) * columns + bias_start + 2 * group
-        tl.store(At, tl.load(At) + total)
+        tl.store(At, tl.load(At, first > 0, 0.0) + total)  # a checkpoint may hand back the same Sums
 
 
 @triton.jit(do_not_specialize=["x_programs", "weight_programs", "vocabulary"])

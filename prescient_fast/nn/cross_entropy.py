@@ -12,7 +12,7 @@ from prescient_fast.ops.head_route import fits, size_obstacle
 from prescient_fast.ops.precision import at_least_fp32, autocast_dtype
 
 _REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
-_cross_entropy = torch._C._nn.cross_entropy_loss
+_cross_entropy: Any = torch._C._nn.cross_entropy_loss
 
 
 def linear_cross_entropy(

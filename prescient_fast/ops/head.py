@@ -49,7 +49,7 @@ def explain_head(x: Tensor, weight: Tensor, words: Tensor) -> str:
     if obstacle := size_obstacle(words.numel(), weight):
         return f"torch: {obstacle}"
     dtype = autocast_dtype(x)
-    if obstacle := head_obstacle(x, weight, None, Targets(words), Wanted(), dtype, x.dtype):
+    if obstacle := head_obstacle(x, weight, None, Targets(words), Wanted(x.dtype), dtype, x.dtype):
         return f"torch, in chunks: {obstacle}"
     how = {"tf32": "TF32, through fp16 products", "fp32": "fp32, through products of high and low halves"}
     return f"fused head: {how.get(precision_of(weight, dtype), dtype)}"

@@ -14,7 +14,7 @@ from prescient_fast.ops.head_chunks import run_in_chunks
 from prescient_fast.ops.head_pass import Gradients, Wanted
 from prescient_fast.ops.head_reference import IGNORE, Losses, Targets
 from prescient_fast.ops.head_route import TOLERANCES, kernel_obstacle, precision_of, sample_like
-from prescient_fast.ops.precision import at_least_fp32, no_autocast
+from prescient_fast.ops.precision import at_least_fp32, matmul_sums_in_fp16, no_autocast
 
 # Turns a pass's early gradients into the final ones, given the total's own gradient or None for 1.
 Finish = Callable[[Gradients, Tensor | None, Wanted], Gradients]
@@ -28,6 +28,8 @@ def head_obstacle(
     if obstacle := kernel_obstacle(weight, dtype):
         return obstacle
     precision = precision_of(weight, dtype)
+    if precision in ("fp16", "tf32") and any(wanted) and matmul_sums_in_fp16():
+        return "with `allow_fp16_accumulation`, cuBLAS cannot give an fp16 product in fp32"
     dtypes = [
         None if t is None else t.dtype for t in (x, weight, biases, targets.row_weights, targets.spread)
     ]

@@ -42,7 +42,7 @@ class Pass:
         self.bias_start, self.columns = sum_columns(operands.width, operands.groups, wanted)
         self.losses = operands.floats(x.shape[0])
         self.dx = None if wanted.x is None else torch.empty_like(x, dtype=wanted.x)
-        self.sums: Tensor | None = None  # with `units` for its columns, until a second chunk is added
+        self.sums: Tensor | None = None  # with `units` for its columns, if there is only one chunk
         self.units: Tensor | None = None
         self.step = self._rows_at_once()
 
@@ -108,11 +108,11 @@ class Pass:
             parts = self._product(exps, scaled, turned=True)
             return parts if parts.dim() == 2 else parts[0] if parts.shape[0] == 1 else parts.sum(0)
 
-        if self.sums is None:
+        if self.step >= self.operands.rows:
             self.sums, self.units = product(exps), units
             return
-        if self.units is not None:
-            self.sums, self.units = self.sums.mul_(self.units), None
+        if self.sums is None:  # not the first product itself, which a selective checkpoint may have kept
+            self.sums = units.new_zeros(exps.shape[1], self.columns)
         slab = rows_in_a_chunk(self.sums.shape[0], _SLAB // (4 * self.columns), SIDE)
         for sums, own in zip(self.sums.split(slab), exps.split(slab, 1), strict=True):
             sums.addcmul_(product(own), units)  # not every `addmm` can add a half product to fp32

@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from prescient_fast import FutureWords, explain, linear_cross_entropy, prescient_loss
 from prescient_fast.nn.parity import loss_errors
-from prescient_fast.ops import first_use, head_fused, head_route
+from prescient_fast.ops import first_use, head_fused, head_launches, head_route
 from prescient_fast.ops.memory import peak_bytes
 from tests.accuracy import assert_accurate
 from tests.emulator import counted, emulated_gpu
@@ -127,6 +129,33 @@ def test_explain_names_the_path(gpu, dtype, path):
     x, weight, _, target = blank(dtype, 2048, 13, 8200)
     with emulated_gpu(gpu, execute=False):
         assert explain(linear_cross_entropy, x, weight, target).startswith(path)
+
+
+def test_fp16_accumulation_leaves_fp16_gradients_to_the_chunked_path(any_size):
+    x, weight, bias, target = case("cpu", torch.float16)
+    torch.backends.cuda.matmul.allow_fp16_accumulation = True
+    try:
+        with emulated_gpu(90) as gpu:
+            assert_accurate(loss_errors(x, weight, target, linear_bias=bias))
+    finally:
+        torch.backends.cuda.matmul.allow_fp16_accumulation = False
+    assert not gpu.launches
+
+
+@pytest.mark.parametrize("rows_at_once", [128, 256])
+def test_a_checkpoint_that_keeps_the_products(any_size, set_matmul_precision, monkeypatch, rows_at_once):
+    set_matmul_precision("tf32")
+    monkeypatch.setattr(head_launches, "rows_in_a_chunk", lambda *_: rows_at_once)
+    *leaves, target = case("cpu", rows=140)
+    leaves = [leaf.requires_grad_() for leaf in leaves]
+    keeping = partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.dtype])
+
+    def loss(x, weight, bias):
+        return linear_cross_entropy(x, weight, target, linear_bias=bias)
+
+    with emulated_gpu(90):
+        losses = loss(*leaves), checkpoint(loss, *leaves, use_reentrant=False, context_fn=keeping)
+        torch.testing.assert_close(*(torch.autograd.grad(one, leaves) for one in losses), rtol=0, atol=0)
 
 
 def test_a_head_that_disagrees_on_first_use_gives_way(any_size, monkeypatch):
