@@ -1,7 +1,7 @@
 """The LSTM's gate arithmetic, in fp32, for every recurrence kernel.
 
-The forget gate is kept as `fade = 1 - f`. Half precision would round an f above 0.998 to 1,
-and with it the gate's gradient to 0.
+The forget gate is kept as its distance from the nearer of 0 and 1, negative if that is 0. Half precision
+would round an f above 0.998 to 1, and with it the gate's gradient to 0.
 """
 
 import triton
@@ -59,11 +59,12 @@ def cell_forward(
 ) -> tl.tuple:
     """One step, from the three parts of each gate's sum. Returns h, c and the gates to save."""
     i = _sigmoid(from_state[0] + from_input[0] + bias[0], FAST)
-    fade = _sigmoid(-(from_state[1] + from_input[1] + bias[1]), False)  # its error would add up over time
+    forget = from_state[1] + from_input[1] + bias[1]
+    distance = _sigmoid(-tl.abs(forget), False)  # its error would add up over time
     g = _tanh(from_state[2] + from_input[2] + bias[2], FAST)
     o = _sigmoid(from_state[3] + from_input[3] + bias[3], FAST)
-    c = (1 - fade) * c + i * g
-    return o * _tanh(c, FAST), c, (i, fade, g, o)
+    c = tl.where(forget < 0, distance, 1 - distance) * c + i * g
+    return o * _tanh(c, FAST), c, (i, tl.where(forget < 0, distance * -1.0, distance), g, o)
 
 
 @triton.jit
@@ -71,14 +72,16 @@ def cell_backward(
     gates: tl.tuple, c_before: tl.tensor, c: tl.tensor, dh: tl.tensor, dc: tl.tensor, FAST: tl.constexpr
 ) -> tl.tuple:
     """One step back. Returns the gradients of the gates' sums and of `c_before`."""
-    i, fade = gates[0].to(tl.float32), gates[1].to(tl.float32)
+    i, kept = gates[0].to(tl.float32), gates[1].to(tl.float32)
+    distance = tl.abs(kept)
     g, o = gates[2].to(tl.float32), gates[3].to(tl.float32)
     squashed = _tanh(c, FAST)
     dc += dh * o * (1 - squashed * squashed)
     d_gates = (
         dc * g * i * (1 - i),
-        dc * c_before * fade * (1 - fade),
+        dc * c_before * distance * (1 - distance),
         dc * i * (1 - g * g),
         dh * squashed * o * (1 - o),
     )
-    return d_gates, dc * (1 - fade)
+    shut = kept.to(tl.int32, bitcast=True) < 0  # by its sign bit, since it may be -0
+    return d_gates, dc * tl.where(shut, distance, 1 - distance)

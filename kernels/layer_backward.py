@@ -27,6 +27,7 @@ from prescient_fast.kernels.staging.finish import finish
 from prescient_fast.kernels.tile_rule import Pass
 
 _NARROWING_PROGRAMS = 1024  # several for each multiprocessor
+_WORTH_HALVING = 2**22  # weights
 _FP32, _INT32 = torch.float32, torch.int32
 
 
@@ -144,7 +145,8 @@ class BackwardPass:
     def _weight_product(self, halves: Tensor, operands: Tensor, dtype: torch.dtype) -> Tensor:
         """Each direction's gate gradients times its own columns of the operands."""
         c, rows = self.columns, halves.shape[0]
-        dtype = dtype if dtype == self.dtype else torch.float32
+        if dtype != self.dtype or c.gates * c.total < _WORTH_HALVING:
+            dtype = torch.float32  # cuBLAS splits a small result's sum, and may add the parts in its dtype
         if c.directions == 1:
             return product(halves.t(), operands, dtype)
         gates = halves.as_strided((2, 4 * c.width, rows), (4 * c.width, 1, c.gates))

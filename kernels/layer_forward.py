@@ -70,7 +70,7 @@ class ForwardPass:
             peaks, *timeline, rows, queue.layer,
         )  # fmt: skip
         inputs = operands.as_strided((rows, c.terms), (c.total, 1), c.width)
-        # Selective checkpointing would keep a product's own result, unaware that the recurrence overwrites it.
+        # Selective checkpointing would keep a product's own result, which the recurrence overwrites.
         gates = product(
             inputs, input_weights.t(), self.dtype, empty(rows, c.gates, dtype=self.dtype, device=device)
         )

@@ -6,7 +6,7 @@ step loses precision to another. Two tables hold them, each with one row of its 
 - `Scales`, 8 fp32 wide. Its own row has the scales of the input and the recurrent weights. The others have
   those of the two products (x, h, reverse h), and from `RAW` on those of the operands alone.
 - `Tops`, 4 wide, fp32 bits as int32, whose order is the same. The rows have the largest gate gradient and
-  each direction's bound on it. Its own row receives two factors for each weight gradient.
+  each direction's bound on it. Its own row is `narrow`'s: two exponents and two counters.
 """
 
 import math

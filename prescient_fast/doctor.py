@@ -55,7 +55,9 @@ def checks(device: torch.device) -> Iterator[Check]:
             h, c = torch.randn(2, 1, shape[1], units).to(x)
             errors = lstm_errors(nn.LSTM(width, units).to(x), given, (h.tanh(), c))
             yield Check(
-                f"{case} {shape[0]}x{shape[1]}x{units}, {name}", explain(LSTM(width, units).to(x), given), errors
+                f"{case} {shape[0]}x{shape[1]}x{units}, {name}",
+                explain(LSTM(width, units).to(x), given),
+                errors,
             )
         layer, rows = nn.Linear(width, words).to(x), x.flatten(0, 1)
         arguments = (rows, layer.weight, torch.randint(words, (len(rows),), device=device))

@@ -42,6 +42,8 @@ def stage_backward(
     layer: tl.tensor, C: tl.constexpr, RUN: tl.constexpr,
 ) -> None:  # fmt: skip
     blocks.clear(Scratch, words)
+    if Tops is not None:
+        tl.store(Tops + tl.arange(0, 4), 0, tl.program_id(0) == 0)
     if tl.program_id(0) < transposed_blocks(C):
         _transpose(Weights, Transposed, C.width)
         return

@@ -13,8 +13,8 @@ from prescient_fast.kernels.timeline import unsorted
 def _unscaled(values: tl.tensor, Tops: tl.tensor, WHICH: tl.constexpr) -> tl.tensor:
     values = values.to(tl.float32)
     if Tops is not None:
-        for k in tl.static_range(2):
-            values *= tl.load(Tops + 2 * WHICH + k).to(tl.float32, bitcast=True)
+        exponents = tl.load(Tops + WHICH)  # two factors, as their product may be past fp32's range
+        values = values * ranges.power(exponents // 2) * ranges.power(exponents - exponents // 2)
     return values
 
 

@@ -10,6 +10,7 @@ import triton.language as tl
 from prescient_fast.kernels import ranges
 
 ROWS, COLUMNS = tl.constexpr(32), tl.constexpr(128)
+_CHUNK = tl.constexpr(1024)
 
 
 @triton.jit
@@ -26,15 +27,19 @@ def _exponents(
 
 @triton.jit
 def _largest_exponents(Scales: tl.tensor, Tops: tl.tensor, count: tl.tensor, C: tl.constexpr) -> tl.tuple:
-    """Of x and of h. Each program finds them for itself, which costs less than a launch."""
-    of_x, of_h = tl.zeros((1024,), tl.int32), tl.zeros((1024,), tl.int32)
-    first = count.to(tl.int64) * 0
-    while first < count:
-        rows = first + tl.arange(0, 1024)
+    """Of x and of h. Programs draw chunks of rows from a counter, so none waits for one not yet started."""
+    chunks, chunk = tl.cdiv(count, _CHUNK), tl.atomic_add(Tops + 2, 1, sem="relaxed")
+    while chunk < chunks:
+        rows = chunk.to(tl.int64) * _CHUNK + tl.arange(0, _CHUNK)
         x, h, reverse_h = _exponents(Scales, Tops, rows, rows < count, C)
-        of_x, of_h = tl.maximum(of_x, x), tl.maximum(of_h, tl.maximum(h, reverse_h))
-        first += 1024
-    return tl.max(of_x), tl.max(of_h)
+        tl.atomic_max(Tops, tl.max(x), sem="relaxed")
+        tl.atomic_max(Tops + 1, tl.max(tl.maximum(h, reverse_h)), sem="relaxed")
+        tl.debug_barrier()
+        tl.atomic_add(Tops + 3, 1, sem="release")
+        chunk = tl.atomic_add(Tops + 2, 1, sem="relaxed")
+    while tl.atomic_add(Tops + 3, 0, sem="acquire") < chunks:
+        pass
+    return tl.load(Tops, cache_modifier=".cg"), tl.load(Tops + 1, cache_modifier=".cg")
 
 
 @triton.jit
@@ -43,10 +48,6 @@ def _rescale(
     block: tl.tensor, C: tl.constexpr,
 ) -> None:  # fmt: skip
     largest = _largest_exponents(Scales, Tops, count, C)
-    if (block == 0) & (tl.program_id(1) == 0):
-        for k in tl.static_range(2):  # in two factors, as their product may be past fp32's range
-            tl.store(Tops + 2 * k, largest[k] // 2 << 23)
-            tl.store(Tops + 2 * k + 1, largest[k] - largest[k] // 2 << 23)
     columns = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     first = tl.program_id(1).to(tl.int64) * ROWS
     while first < count:

@@ -18,8 +18,8 @@ def report(
 ) -> None:
     """Redraw a run's report, or merge the runs of several seeds into one."""
     from prescient_fast.corpus.display import printable
-    from prescient_fast.report.writing import redraw
     from prescient_fast.report.terminal import print_tables
+    from prescient_fast.report.writing import redraw
 
     results, folder = redraw(runs, out, overwrite)
     print_tables(results)

@@ -45,6 +45,19 @@ def test_gradients_of_any_size(kernel_device, upstream):
     assert_accurate(lstm_errors(*lstm_case(3, 4, 5, 9, device=kernel_device), upstream))
 
 
+@pytest.mark.parametrize("bias", [-12, 12])
+def test_a_forget_gate_that_is_nearly_shut_or_open(kernel_device, bias):
+    stock, x, state = lstm_case(3, 4, 5, 9, device=kernel_device)
+    stock.bias_hh_l0.data[9:18] = bias
+    assert_accurate(lstm_errors(stock, x, state))
+
+
+def test_more_rows_than_one_program_scans_for_their_scales(kernel_device):
+    stock, x, state = lstm_case(9, 120, 5, 9, device=kernel_device)
+    x[1, -1] *= 1e3
+    assert_accurate(lstm_errors(stock, x, state))
+
+
 def test_any_strides_and_a_gradient_of_stride_zero(kernel_device):
     lstm = prescient_fast.LSTM(5, 9, device=kernel_device)
     x = torch.randn(4, 7, 11, device=kernel_device).transpose(0, 1)[::2, :, 1::2].requires_grad_()

@@ -63,11 +63,14 @@ def test_only_resets_keep_a_narrow_layer_from_cudnn_where_tf32_is_forbidden():
         assert explain(lstm, x, resets=torch.zeros(9, 3), gpu="H100").startswith("portable")
 
 
-def test_products_that_would_sum_in_fp16_are_left_to_torch(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
+def test_products_that_would_sum_in_fp16_are_left_to_torch():
     lstm, x = LSTM(5, 9), torch.zeros(9, 3, 5)
-    assert explain(lstm, x, gpu="H100").startswith("torch: allow_fp16_accumulation")
-    assert explain(lstm.bfloat16(), x.bfloat16(), gpu="H100").startswith("solo")
+    torch.backends.cuda.matmul.allow_fp16_accumulation = True
+    try:
+        assert explain(lstm, x, gpu="H100").startswith("torch: allow_fp16_accumulation")
+        assert explain(lstm.bfloat16(), x.bfloat16(), gpu="H100").startswith("solo")
+    finally:
+        torch.backends.cuda.matmul.allow_fp16_accumulation = False
 
 
 def test_explain_covers_a_whole_model_and_leaves_it_as_it_was():
