@@ -34,6 +34,7 @@ def _syntactic_plan(findings: Findings) -> Conclusion:
     checks += _finds_class(findings, "all", "claim")
     checks += beats(words, layers, findings.layers("-untrained"), nearest, "condition")
     checks += (sampled := beats(findings.sampled, layers, ["sampled"], nearest, "condition"))
+    checks += beats(words, [*layers, *EMBEDDINGS], ["unigram"], nearest, "prerequisite")
     checks += [check for context in CONTEXTS for check in _finds_class(findings, context, "extra")]
     statement = "States hold a rough syntactic plan for the next few words"
     return Conclusion(statement, checks, unchecked="" if sampled else "the model's own sampled forecast")

@@ -18,6 +18,7 @@ TABLE_KEYS = {
     "language_models": ("model",),
 }
 SEEN_BY_BASE = "The base model may have trained on this future text."
+MIXED_METHODS = "Some seeds come from an earlier version, which trained probes and Table 3 differently."
 
 
 def merge_runs(runs: Sequence[Run]) -> Results:
@@ -46,6 +47,8 @@ def caveats(runs: Sequence[Run]) -> list[str]:
         found.append(f"These diverged in training, and have no score: {', '.join(names)}.")
     if names := {name: 0 for name, rows in keyed if len(rows) < len(runs)}:
         found.append(f"These are left out, because not every seed has them: {', '.join(names)}.")
+    if len({"caveats" in run for run in runs}) > 1:
+        found.append(MIXED_METHODS)
     return list(dict.fromkeys(found))
 
 

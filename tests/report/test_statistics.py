@@ -49,7 +49,10 @@ def test_a_seed_from_before_a_setting_and_a_row_merges_with_a_later_one():
     late["settings"]["repeats"] = 3
     results = merge_runs([early, late])
     assert "myopic" not in [row["model"] for row in results["language_models"]]
-    assert results["caveats"] == ["These are left out, because not every seed has them: myopic."]
+    assert results["caveats"] == [
+        "These are left out, because not every seed has them: myopic.",
+        "Some seeds come from an earlier version, which trained probes and Table 3 differently.",
+    ]
 
 
 def test_the_caveats_of_all_seeds_stand_once_at_the_top():

@@ -35,17 +35,18 @@ def test_one_training_decides_nothing(models):
     assert all("luck of training" in conclusion.reason for conclusion in conclusions)
 
 
-def test_where_nothing_was_learnt_only_the_plan_itself_is_judged():
+def test_where_nothing_was_learnt_nothing_is_judged():
     flat = {"words": dict.fromkeys(WORDS, 900), "bags": dict.fromkeys(BAGS, 0.3)}
     runs = three_seeds(**flat, models=dict.fromkeys(MODELS, 900))
-    assert verdicts(*runs) == ["contradicted"] + ["undecided"] * 4
+    assert verdicts(*runs) == ["undecided"] * 5
     assert judge(Findings(runs))[3].reason.startswith("The run is too small to tell.")
 
 
 @pytest.mark.parametrize(
     ("world", "number", "verdict"),
     [
-        ({"words": WORDS | {"unigram": 100}}, 1, "contradicted"),
+        ({"words": WORDS | {"unigram": 100, "embedding": 80}}, 1, "contradicted"),
+        ({"words": WORDS | {"unigram": 100}}, 1, "undecided"),  # the probes learnt nothing from any source
         ({"words": WORDS | {"h2-untrained": 230}}, 1, "undecided"),  # any recurrence would do
         ({"sampled": SAMPLED | {"sampled": 230}}, 1, "undecided"),  # knowing each next word would do
         ({"sampled": {}}, 1, "undecided"),
