@@ -1,4 +1,4 @@
-// Runs the jobs of rows.h, on a GPU or on the host.
+// Runs the job of rows.h, on a GPU or on the host.
 #include "extract.h"
 
 #include <cuda_bf16.h>
@@ -76,15 +76,11 @@ void gather_rows(Layout layout, uintptr_t states, Dtype from, uintptr_t table, D
   });
 }
 
-void line_up_targets(Layout layout, uintptr_t tokens, uintptr_t table, int64_t ignore, Queue queue) {
-  run(LineUpTargets{layout, reinterpret_cast<int64_t*>(tokens), reinterpret_cast<int64_t*>(table), ignore}, queue);
-}
-
 std::string device_error(int device) {
   try {
     const OnDevice current(device);
     cudaFuncAttributes attributes;
-    check(cudaFuncGetAttributes(&attributes, run_slots<LineUpTargets>));
+    check(cudaFuncGetAttributes(&attributes, run_slots<GatherRows<float, float>>));
     return "";
   } catch (const std::runtime_error& error) {
     cudaGetLastError();  // or a launch on another device would report it

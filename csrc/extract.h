@@ -14,7 +14,6 @@ struct Queue {
 };
 
 void gather_rows(Layout layout, uintptr_t states, Dtype from, uintptr_t table, Dtype to, Queue queue);
-void line_up_targets(Layout layout, uintptr_t tokens, uintptr_t table, int64_t ignore, Queue queue);
 
 // Why the kernels cannot run on `device`, such as a driver older than this runtime. Empty if they can.
 std::string device_error(int device);

@@ -21,6 +21,5 @@ PYBIND11_MODULE(_extract, module) {
 
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
   module.def("gather_rows", &gather_rows, WithoutGil());
-  module.def("line_up_targets", &line_up_targets, WithoutGil());
   module.def("device_error", &device_error);
 }

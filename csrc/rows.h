@@ -17,7 +17,6 @@ struct Layout {
 
 struct Place {
   int64_t source, table;  // offsets, in elements
-  int64_t steps_left;     // of this sequence, after this step
   bool kept;              // false for padding, and for a row outside the table
 };
 
@@ -25,11 +24,11 @@ __host__ __device__ inline Place locate(const Layout& layout, int64_t slot) {
   const int64_t step = slot / layout.batch, sequence = slot % layout.batch;
   const int64_t length = layout.lengths[sequence] < layout.steps ? layout.lengths[sequence] : layout.steps;
   const int64_t row = layout.starts[sequence] + step;
-  return {step * layout.step_stride + sequence * layout.sequence_stride, row * layout.width, length - step - 1,
+  return {step * layout.step_stride + sequence * layout.sequence_stride, row * layout.width,
           step < length && 0 <= row && row < layout.rows};
 }
 
-// Each job handles one slot's columns `lane`, `lane + lanes`, and so on.
+// Handles one slot's columns `lane`, `lane + lanes`, and so on.
 template <class From, class To>
 struct GatherRows {
   Layout layout;
@@ -47,19 +46,5 @@ struct GatherRows {
   __host__ __device__ static To cast(From value) {
     if constexpr (sizeof(From) == 2 || sizeof(To) == 2) return To(float(value));  // as torch rounds
     else return To(value);
-  }
-};
-
-struct LineUpTargets {
-  Layout layout;
-  const int64_t* tokens;
-  int64_t* table;
-  int64_t ignore;
-
-  __host__ __device__ void operator()(int64_t slot, int lane, int lanes) const {
-    const Place place = locate(layout, slot);
-    if (!place.kept) return;
-    for (int64_t n = lane; n < layout.width; n += lanes)
-      table[place.table + n] = n < place.steps_left ? tokens[place.source + (n + 1) * layout.step_stride] : ignore;
   }
 };

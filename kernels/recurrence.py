@@ -1,10 +1,8 @@
 """Launches one pass of a recurrence, in as many launches as its batch needs."""
 
-import os
 from importlib import import_module
 from typing import Any
 
-import triton.language as tl
 from torch import Tensor
 
 from prescient_fast.kernels.launch import Launcher
@@ -12,9 +10,6 @@ from prescient_fast.kernels.launch_queue import Queue
 from prescient_fast.kernels.layer import Layer
 from prescient_fast.kernels.tile_rule import Pass, group_count
 from prescient_fast.kernels.tiles import HopperTile, PortableTile, RelayTile, SoloTile
-
-# From NumPy 2.4 on, Triton 3.6's interpreter cannot loop up to an ordinary integer argument.
-_loop_bound = tl.constexpr if os.environ.get("TRITON_INTERPRET") == "1" else int
 
 
 class Recurrence:
@@ -49,7 +44,7 @@ class Recurrence:
         elif isinstance(tile, PortableTile):
             rounds = steps + self.backward
             span = 1 if tile.stepwise else rounds
-            extras = [(_loop_bound(begin), _loop_bound(begin + span)) for begin in range(0, rounds, span)]
+            extras = [(begin, begin + span) for begin in range(0, rounds, span)]
         groups = group_count(tile, batch, self.directions)
         for first in range(0, groups, self.most):
             for extra in extras:

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels import bounds, cells, ranges
+from prescient_fast.kernels.loops import loop
 from prescient_fast.kernels.portable.exchange import hold_weights, multiply, signal, wait
 from prescient_fast.kernels.timeline import FLAG_STRIDE, place, step_rows
 
@@ -60,7 +61,7 @@ def portable_backward(
     held = hold_weights(weights, TERMS, TILE)
     DC = cells.state_gradients(tensors, timeline, sequences, units, LAYER)[1]
     dc = tl.load(DC, sequences < batch, 0.0)
-    for done in tl.range(begin, end, num_stages=1):
+    for done in loop(begin, end, num_stages=1):
         n = steps - 1 - done
         inputs = cells.backward_inputs(tensors, timeline, n, sequences, units, LAYER)
         row, count = step_rows(timeline, n + 1)

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from prescient_fast.kernels import cells
 from prescient_fast.kernels.gates import split_gates
+from prescient_fast.kernels.loops import loop
 from prescient_fast.kernels.portable.exchange import hold_weights, multiply, signal, wait
 from prescient_fast.kernels.timeline import place, step_rows
 
@@ -34,7 +35,7 @@ def portable_forward(
     held = hold_weights(weights, H, TILE)
     bias = cells.load_bias(tensors, timeline, units, LAYER)
     c = tl.load(cells.carried_c(tensors, timeline, sequences, units, LAYER), sequences < batch, 0.0)
-    for n in tl.range(begin, end, num_stages=1):
+    for n in loop(begin, end, num_stages=1):
         inputs = cells.forward_inputs(tensors, timeline, n, sequences, units, LAYER)
         row, count = step_rows(timeline, n)
         state = cells.state_at(Operands, pitch, row, timeline, LAYER) + (sequences * pitch + terms)

@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.analysis.patches import Patch, Patched, eos_symbol
-from prescient_fast.model.language_model import LanguageModel
+from prescient_fast.model.language_model import LanguageModel, LayerStates, RunLayer
+from prescient_fast.nn.weight_drop import WeightDropLSTM
+from prescient_fast.ops.backend import kernels_are_possible
 from prescient_fast.ops.precision import aligned, autocast_dtype, fit
 from prescient_fast.ops.stack import State
 
@@ -25,7 +27,11 @@ class Decoder:
             fit(model.output_weight, (words, width), dtype),
             fit(model.output_bias, (words,), dtype),
         )
-        self.run_layer = Patched(patches, eos_symbol(patches, model.vocabulary.eos)[None, :, 1:])
+        self.run_layer: RunLayer = Patched(patches, eos_symbol(patches, model.vocabulary.eos)[None, :, 1:])
+        if not (
+            patches or self.has_hooks() or kernels_are_possible(model.embedding) or dtype != torch.float32
+        ):
+            self.run_layer = _as_cell
 
     def read(self, prompts: Sequence[np.ndarray]) -> tuple[Tensor, list[State]]:
         """The features and the state at the end of each prompt. One that is repeated is read once."""
@@ -57,10 +63,23 @@ class Decoder:
 
     def has_hooks(self) -> bool:
         """They are Python, which a replayed graph would leave out."""
-        return any(module._forward_hooks or module._forward_pre_hooks for module in self.model.modules())
+        modules = self.model.modules()
+        everywhere = (
+            torch.nn.modules.module._global_forward_hooks | torch.nn.modules.module._global_forward_pre_hooks
+        )
+        return bool(everywhere) or any(
+            module._forward_hooks or module._forward_pre_hooks for module in modules
+        )
 
-    def _advance(self, ids: Tensor, state: list[State], run_layer: Patched) -> Tensor:
+    def _advance(self, ids: Tensor, state: list[State], run_layer: RunLayer) -> Tensor:
         reading = self.model(ids, state, futures=False, run_layer=run_layer)
         for old, new in zip(itertools.chain(*state), itertools.chain(*reading.state), strict=True):
             old.copy_(new)
         return reading.features[-1]
+
+
+def _as_cell(number: int, layer: WeightDropLSTM, x: Tensor, state: State, with_cells: bool) -> LayerStates:
+    """A CPU has no graph to replay, and a small layer's step takes less time than calling its module."""
+    weights = (getattr(layer, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
+    h, c = torch.lstm_cell(x[0], state, *weights)
+    return LayerStates(h[None], None, (h, c))

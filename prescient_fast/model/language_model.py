@@ -29,6 +29,9 @@ class LayerStates(NamedTuple):
     last: State  # h and c after the last step, each (batch, hidden)
 
 
+RunLayer = Callable[[int, WeightDropLSTM, Tensor, State, bool], LayerStates]
+
+
 def run_layer(number: int, layer: WeightDropLSTM, x: Tensor, state: State, with_cells: bool) -> LayerStates:
     """How the forward pass calls layer `number`, counted from 1. An intervention wraps this function."""
     before = state[0][None], state[1][None]
@@ -137,7 +140,7 @@ class LanguageModel(nn.Module):
         depth: int | None = None,
         cells: Collection[int] = (),
         futures: bool = True,
-        run_layer: Callable[[int, WeightDropLSTM, Tensor, State, bool], LayerStates] = run_layer,
+        run_layer: RunLayer = run_layer,
     ) -> Reading:
         """Read `tokens` from `state`, or from zeros.
 

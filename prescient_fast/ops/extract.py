@@ -12,7 +12,6 @@ from torch import Tensor
 
 from prescient_fast.ops.backend import requested_backend
 from prescient_fast.ops.first_use import first_use_obstacle
-from prescient_fast.ops.head import IGNORE
 
 
 class Spans(NamedTuple):
@@ -47,21 +46,6 @@ def gather_rows(
     _extension().gather_rows(layout, states.data_ptr(), source, out.data_ptr(), target, _queue(out.device))
 
 
-def line_up_targets(
-    tokens: Tensor,  # (steps, batch), int64
-    spans: Spans,
-    out: Tensor,  # (rows, horizon), contiguous, int64
-) -> None:
-    """Give each token's row the words after it: column n is the +n word, or IGNORE past the end."""
-    if tokens.dim() != 2 or not tokens.dtype == out.dtype == torch.int64:
-        raise ValueError("tokens and their targets must be int64 matrices")
-    spans = _checked(tokens, spans, out)
-    if extension_obstacle(out.device):
-        return reference_line_up_targets(tokens, spans, out)
-    layout = _layout(tokens, spans, out)
-    _extension().line_up_targets(layout, tokens.data_ptr(), out.data_ptr(), IGNORE, _queue(out.device))
-
-
 def reference_gather_rows(states: Tensor, spans: Spans, out: Tensor) -> None:
     if not (states.numel() and out.numel()):
         return
@@ -72,13 +56,6 @@ def reference_gather_rows(states: Tensor, spans: Spans, out: Tensor) -> None:
     slots = torch.where(kept, torch.arange(len(kept), device=out.device), kept.byte().argmax())
     values = states.flatten(0, 1)[slots].to(out.dtype)
     out[rows[slots] * kept.any()] = torch.where(kept.any(), values, out[:1])
-
-
-def reference_line_up_targets(tokens: Tensor, spans: Spans, out: Tensor) -> None:
-    steps, horizon = len(tokens), out.shape[1]
-    known = torch.arange(steps, device=out.device)[:, None] < spans.lengths
-    padded = torch.cat([tokens.where(known, IGNORE), tokens.new_full((horizon + 1, tokens.shape[1]), IGNORE)])
-    reference_gather_rows(padded[1:].unfold(0, horizon, 1)[:steps], spans, out)
 
 
 def extension_obstacle(device: torch.device) -> str | None:
@@ -98,15 +75,13 @@ def extension_obstacle(device: torch.device) -> str | None:
 
 
 def _beside_the_reference(generator: torch.Generator) -> tuple[list[tuple[Tensor, Tensor]], float]:
-    """Both jobs on a small uneven batch. They only copy, so they must agree exactly."""
+    """A small uneven batch. Both only copy, so they must agree exactly."""
     states = torch.randn(5, 3, 40, generator=generator, device=generator.device)
-    tokens, spans = states.argmax(2), Spans.end_to_end(torch.tensor([5, 2, 4], device=states.device))
-    rows, targets = states.new_zeros(2, 11, 40).half(), tokens.new_zeros(2, 11, 3)
+    spans = Spans.end_to_end(torch.tensor([5, 2, 4], device=states.device))
+    rows = states.new_zeros(2, 11, 40).half()
     gather_rows(states, spans, rows[0])
     reference_gather_rows(states, spans, rows[1])
-    line_up_targets(tokens, spans, targets[0])
-    reference_line_up_targets(tokens, spans, targets[1])
-    return [(rows[0], rows[1]), (targets[0], targets[1])], 0.0
+    return [(rows[0], rows[1])], 0.0
 
 
 @cache

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prescient_fast.ops import extract, first_use
-from prescient_fast.ops.extract import Spans, extension_obstacle, gather_rows, line_up_targets
+from prescient_fast.ops.extract import Spans, extension_obstacle, gather_rows
 from prescient_fast.ops.extract_to_host import to_host
-from prescient_fast.ops.head import IGNORE
 from tests.study.test_as_on_gpu import NoWaiting
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -62,15 +61,6 @@ class TestEveryPath:
         gather_rows(torch.arange(9.0, device=device).view(9, 1, 1), spans, memory[2:5])
         assert memory.flatten().tolist() == [0, 0, 2, 3, 4, 0, 0]
 
-    @given(lengths=LENGTHS, horizon=st.integers(1, 40))
-    def test_targets_stop_at_the_end_of_their_sequence(self, device, lengths, horizon):
-        tokens = torch.randint(1000, (len(lengths), 9), device=device).T
-        out = torch.full((sum(lengths), horizon), -1, device=device)
-        line_up_targets(tokens, Spans.end_to_end(torch.tensor(lengths)), out)
-        sequences = [tokens[:length, b].tolist() for b, length in enumerate(lengths)]
-        later = [sequence[t + 1 :] for sequence in sequences for t in range(len(sequence))]
-        assert out.tolist() == [(words + [IGNORE] * horizon)[:horizon] for words in later]
-
     def test_tensors_that_do_not_fit_are_refused(self, device):
         states, spans = torch.ones(2, 2, 3, device=device), Spans.end_to_end(torch.tensor([2, 2]))
         for wrong in (torch.ones(4, 2), torch.ones(3, 4).T):
@@ -78,22 +68,20 @@ class TestEveryPath:
                 gather_rows(states, spans, wrong.to(device))
         with pytest.raises(ValueError, match="starts and lengths"):
             gather_rows(states[:, :1], spans, torch.ones(4, 3, device=device))
-        with pytest.raises(ValueError, match="int64"):
-            line_up_targets(states[..., 0].int(), spans, torch.ones(4, 3, device=device).long())
 
 
 def test_the_reference_never_waits_for_the_device(monkeypatch):
     monkeypatch.setenv("PRESCIENT_BACKEND", "torch")
-    spans, tokens = Spans.end_to_end(torch.tensor([3, 1])), torch.arange(6).view(3, 2)
-    targets = torch.zeros(4, 1, dtype=torch.int64)
+    spans, rows = Spans.end_to_end(torch.tensor([3, 1])), torch.zeros(4, 1)
+    states = torch.arange(6.0).view(3, 2, 1)
     with NoWaiting():
-        line_up_targets(tokens, spans, targets)
-    assert targets.flatten().tolist() == [2, 4, IGNORE, IGNORE]
+        gather_rows(states, spans, rows)
+    assert rows.flatten().tolist() == [0, 2, 4, 1]
 
 
 @pytest.mark.parametrize("faulty", [False, True])
 def test_cuda_tensors_take_the_extension_once_it_has_agreed_with_the_reference(monkeypatch, recwarn, faulty):
-    """The check itself runs on the host here, where the extension does the same jobs."""
+    """The check itself runs on the host here, where the extension does the same job."""
 
     def on_the_host(name, variant, device, check):
         return first_use.first_use_obstacle(name, variant, torch.device("cpu"), check)
@@ -106,7 +94,7 @@ def test_cuda_tensors_take_the_extension_once_it_has_agreed_with_the_reference(m
     monkeypatch.setattr(extract, "first_use_obstacle", on_the_host)
     monkeypatch.setattr(extract, "_device_error", lambda index: None)
     if faulty:
-        monkeypatch.setattr(extract._extension(), "line_up_targets", lambda *_: None)
+        monkeypatch.setattr(extract._extension(), "gather_rows", lambda *_: None)
     obstacle = extension_obstacle(torch.device("cuda:0"))
     assert "extraction kernel disagrees" in obstacle if faulty else obstacle is None
     assert len(recwarn) == faulty
