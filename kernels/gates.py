@@ -68,12 +68,17 @@ def cell_forward(
 
 
 @triton.jit
+def forget_gate(kept: tl.tensor) -> tl.tensor:
+    kept = kept.to(tl.float32)
+    return tl.where(kept.to(tl.int32, bitcast=True) < 0, -kept, 1 - kept)  # by its sign bit, as it may be -0
+
+
+@triton.jit
 def cell_backward(
     gates: tl.tuple, c_before: tl.tensor, c: tl.tensor, dh: tl.tensor, dc: tl.tensor, FAST: tl.constexpr
 ) -> tl.tuple:
     """One step back. Returns the gradients of the gates' sums and of `c_before`."""
-    i, kept = gates[0].to(tl.float32), gates[1].to(tl.float32)
-    distance = tl.abs(kept)
+    i, distance = gates[0].to(tl.float32), tl.abs(gates[1].to(tl.float32))
     g, o = gates[2].to(tl.float32), gates[3].to(tl.float32)
     squashed = _tanh(c, FAST)
     dc += dh * o * (1 - squashed * squashed)
@@ -83,5 +88,4 @@ def cell_backward(
         dc * i * (1 - g * g),
         dh * squashed * o * (1 - o),
     )
-    shut = kept.to(tl.int32, bitcast=True) < 0  # by its sign bit, since it may be -0
-    return d_gates, dc * tl.where(shut, distance, 1 - distance)
+    return d_gates, dc * forget_gate(gates[1])

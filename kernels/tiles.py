@@ -57,7 +57,7 @@ class RelayTile:
     def microseconds(self, backward: bool) -> float:
         if backward:
             full = 0.6 + self.width / 450 if self.units == 16 else 0.78 + self.width / 640
-            return full * {2: 0.75, 4: 0.88, 8: 1}[self.rows]
+            return full * {2: 0.85 if self.units == 16 else 0.66, 4: 0.88, 8: 1}[self.rows]
         full = 0.9 + self.width / 512 if self.units == 16 else 1.55 + self.width / 1280
         return full * {2: 0.9, 4: 0.99, 8: 1}[self.rows]
 

@@ -74,6 +74,7 @@ def figures(docs, kind):
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_a_real_group_goes_from_the_command_to_the_page(tmp_path, docs, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under which nothing is timed
     monkeypatch.setattr(campaign.signal, "signal", lambda *_: None)
     untouched = figures(docs, "gpu")
     assert campaign.main(["--out", str(tmp_path), "--minutes", "5", "--only", "left_to_torch"]) == 0

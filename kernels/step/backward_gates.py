@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from prescient_fast.kernels.gates import cell_backward, load_gates, store_gates
+from prescient_fast.kernels.gates import cell_backward, forget_gate, load_gates, store_gates
 
 
 @triton.jit
@@ -40,7 +40,7 @@ def step_gates_kernel(
     from_c = _plus(zeros, dc_next, sequence * dc_row + unit * dc_unit, live)
     saved, c_before = load_gates(gates + place, live, H), _plus(zeros, c, cell, live)
     # Computed again, so that the caller may change the c that it was given.
-    c_after = (1 - saved[1].to(tl.float32)) * c_before + saved[0].to(tl.float32) * saved[2].to(tl.float32)
+    c_after = forget_gate(saved[1]) * c_before + saved[0].to(tl.float32) * saved[2].to(tl.float32)
     gradients, dc_before = cell_backward(saved, c_before, c_after, from_h, from_c, False)
     store_gates(d_gates + place, gradients, live, H)
     if dc is not None:

@@ -88,9 +88,8 @@ class PeakMemory(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
         result = operator(*arguments, **keywords or {})
-        given = {
-            t.untyped_storage().data_ptr() for t in tree_leaves(arguments) if isinstance(t, torch.Tensor)
-        }
+        leaves = tree_leaves((arguments, keywords))
+        given = {t.untyped_storage().data_ptr() for t in leaves if isinstance(t, torch.Tensor)}
         if isinstance(result, torch.Tensor) and (storage := result.untyped_storage()).data_ptr() not in given:
             self.change(storage.nbytes())
             weakref.finalize(storage, self.change, -storage.nbytes())

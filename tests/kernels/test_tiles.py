@@ -35,7 +35,7 @@ def test_programs_that_wait_are_all_resident(batch, hidden, directions, itemsize
     ("batch", "width", "forward", "backward"),
     [
         (32, 64, SoloTile(64, 2), SoloTile(64, 2)),
-        (512, 128, SoloTile(128, 8), SoloTile(128, 8)),
+        (32, 128, SoloTile(128, 2), SoloTile(128, 2)),
         (64, 256, RelayTile(256, 16, 8), RelayTile(256, 32, 4)),
         (1, 256, RelayTile(256, 16, 2), RelayTile(256, 32, 2)),
         (32, 512, HopperTile(512, (16,), 4), RelayTile(512, 32, 4)),
@@ -44,6 +44,10 @@ def test_programs_that_wait_are_all_resident(batch, hidden, directions, itemsize
 )
 def test_each_pass_gets_the_tile_that_was_fastest_on_an_h200(batch, width, forward, backward):
     assert [choose_pass(batch, width, 1, 2, way, H100).tile for way in (False, True)] == [forward, backward]
+
+
+def test_a_batch_of_many_waves_takes_solos_larger_tile():
+    assert choose_pass(1024, 128, 1, 2, False, H100).tile == SoloTile(128, 8)
 
 
 def test_the_posters_layer_is_one_hopper_launch_and_one_more_sequence_is_two():

@@ -17,15 +17,7 @@ from prescient_fast.ops import first_use, lstm_fused, lstm_route
 from prescient_fast.ops.precision import strict_fp32
 from tests.accuracy import assert_accurate, lstm_case
 from tests.emulator import emulated_gpu
-
-
-class Encoder(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.lstm, self.cell = nn.LSTM(5, 9), nn.LSTMCell(9, 4)
-
-    def forward(self, x):
-        return self.cell(self.lstm(x)[0][-1])[0]
+from tests.nn.test_lstm_compatibility import Encoder
 
 
 @pytest.fixture
