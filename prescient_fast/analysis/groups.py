@@ -12,6 +12,7 @@ from prescient_fast.analysis.tables import Columns, cells_of, take
 from prescient_fast.errors import UserError
 
 NAMES_A_CONDITION = re.compile(r"cond(ition)?[ _.-]?(id|name)?").fullmatch
+NAMES_A_POSITION = re.compile(r"zone|position|word[ _.-]?(pos|position|num|number|index)").fullmatch
 NAMES_A_READER = re.compile(r"(subj|subject|participant|worker)[ _.-]?(id|name)?").fullmatch
 
 
@@ -50,6 +51,25 @@ def refuse_mixed_versions(columns: Columns, text: str, keys: list[str], groups: 
             raise UserError(
                 f"rows that differ in {name!r} would be joined into one text: use --group-by "
                 f"{','.join(map(str, [*keys, name]))}, or rename that column if they do belong together"
+            )
+
+
+def refuse_scrambled(columns: Columns, groups: np.ndarray) -> None:
+    """A table sorted by something else, or by its numbers as text, still says where each word belongs."""
+    together = np.argsort(groups, kind="stable")
+    follows = np.diff(groups[together]) == 0
+    for name in filter(lambda name: NAMES_A_POSITION(name_key(name)), columns):
+        cells = list(map(str, cells_of(columns[name])))
+        if not all(cell.isdecimal() for cell in cells):
+            continue
+        positions = np.array(cells, dtype=float)[together]
+        falls = np.flatnonzero(follows & (np.diff(positions) < 0))
+        restarts = len(set(zip(groups[together], positions, strict=True))) < len(cells)
+        if len(falls) and not restarts:
+            before, row = together[falls[0] : falls[0] + 2]
+            raise UserError(
+                f"row {row + 1} of the table has {cells[row]} in {name!r}, after {cells[before]} in the same "
+                "text: sort the rows into reading order, or rename that column if they are in it"
             )
 
 

@@ -1,6 +1,5 @@
 """How often a model prefers the acceptable sentence of a minimal pair."""
 
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,13 +83,11 @@ def _sentences(columns: Columns, good: str, bad: str) -> list[str]:
 
 def _differ_in_an_unknown_word(tokens: Tokens) -> np.ndarray:
     """An unknown word that both sentences have, such as a name, does no harm."""
-    balance: Counter[tuple[int, str]] = Counter()
+    unknown: list[list[str]] = [[] for _ in tokens.sentence_sizes]
     at = np.flatnonzero(tokens.unknown)
     for sentence, word in zip(tokens.sentence_of_token[at].tolist(), tokens.typed[at], strict=True):
-        balance[sentence // 2, word] += 1 if sentence % 2 else -1
-    differ = np.zeros(len(tokens.sentence_sizes) // 2, bool)
-    differ[[pair for (pair, _), count in balance.items() if count]] = True
-    return differ
+        unknown[sentence].append(word)
+    return np.array([good != bad for good, bad in zip(unknown[::2], unknown[1::2], strict=True)], bool)
 
 
 def _accuracy(correct: np.ndarray, groups: np.ndarray | None, keys: Columns) -> Columns:

@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from prescient_fast.analysis.fragments import refuse_fragments
-from prescient_fast.analysis.groups import first_rows, is_constant, number_groups, refuse_mixed_versions
+from prescient_fast.analysis.groups import (
+    first_rows,
+    is_constant,
+    number_groups,
+    refuse_mixed_versions,
+    refuse_scrambled,
+)
 from prescient_fast.analysis.table_files import read_table, refuse_table
 from prescient_fast.analysis.tables import (
     Columns,
@@ -109,6 +115,7 @@ def read_stimuli(
             )
         rows = Rows(columns, column, texts, keys, number_groups(columns, keys, len(texts)))
         refuse_mixed_versions(columns, column, keys, rows.sentence)
+        refuse_scrambled(columns, rows.sentence)
     return Stimuli(rows.sentences(), continuous, rows, whole=True)
 
 

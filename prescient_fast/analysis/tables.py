@@ -65,7 +65,11 @@ def take(column: Any, rows: np.ndarray) -> Any:
     """The cells of a column at `rows`. In a user's column, -1 gives a missing one."""
     if isinstance(column, list):
         return np.fromiter(chain(column, [None]), object, len(column) + 1)[rows].tolist()
-    return column[rows] if isinstance(column, np.ndarray) else column.take(rows, allow_fill=True)
+    if isinstance(column, np.ndarray):
+        return column[rows]
+    if column.dtype.kind in "iub" and (rows < 0).any():  # NumPy's types would turn into floats or objects
+        column = sys.modules["pandas"].Series(column).convert_dtypes().array
+    return column.take(rows, allow_fill=True)
 
 
 def beside(ours: Columns, theirs: Mapping[str, Any], theirs_first: bool = False) -> Columns:

@@ -77,3 +77,8 @@ def test_a_terminal_gets_a_table_in_which_labels_stay_text(run, write, model_fol
 def test_bad_requests_name_their_cause(table, options, cause):
     with pytest.raises(UserError, match=cause):
         pairs(tiny_model(), table, **options)
+
+
+def test_unknown_words_that_swap_places_leave_a_pair_out():
+    table = {"sentence_good": ["zebra ran okapi"], "sentence_bad": ["okapi ran zebra"]}
+    assert pairs(tiny_model(), table).pairs["unknown"].tolist() == [1]

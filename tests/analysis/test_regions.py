@@ -170,3 +170,16 @@ def test_a_plots_labels_stay_text_and_no_other_file_is_replaced(tmp_path):
     assert "oops" in path.read_text() and "_b" in path.read_text()
     with pytest.raises(UserError, match="other inputs"):
         score(tiny_model(), REGIONS, plot=path, **GROUPED)
+
+
+def test_rows_out_of_reading_order_are_refused_unless_their_numbers_restart():
+    words = pd.DataFrame({"item": 1, "Zone": [1, 10, 2], "word": ["The", "ran", "dog"]})
+    with pytest.raises(UserError, match="row 3 of the table has 2 in 'Zone', after 10"):
+        score(tiny_model(), words, column="word", group_by="item")
+    assert len(score(tiny_model(), words.assign(Zone=[1, 2, 1]), column="word", group_by="item")) == 3
+
+
+def test_whole_numbers_stay_whole_beside_the_end_of_a_text():
+    words = pd.DataFrame({"item": 1, "id": [2**60, 2**60 + 1], "word": ["The", "dog"]})
+    ids = score(tiny_model(), words, column="word", group_by="item", per="token")["id"]
+    assert ids.dropna().tolist() == [2**60, 2**60 + 1] and ids.isna().tolist() == [False, False, True]
