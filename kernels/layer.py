@@ -139,9 +139,9 @@ def regions(*parts: tuple[int, torch.dtype]) -> list[Region]:
 
 
 def saved_regions(
-    c: Columns, half: torch.dtype, scaled: bool, saves: bool, rows: int, batch: int, resets: bool
+    c: Columns, half: torch.dtype, scaled: int, saves: int, rows: int, batch: int, resets: int
 ) -> list[Region]:
-    """`Forward`'s weights, bias, scales and cs, each row's reset as int8, and the weights' peaks."""
+    """`Forward`'s weights, bias, scales and cs, each row's reset, and the weights' peaks."""
     return regions(
         (c.gates * c.width, half),
         (c.gates, torch.float32),

@@ -70,12 +70,17 @@ def _by_reference(ctx: Any, upstream: Tensor, total: bool) -> list[Tensor | None
     return differentiable_gradients(naive, ctx.saved_tensors[:3], [upstream])
 
 
+def _result(loss: Tensor) -> Tensor:
+    """`torch.compile` in 2.11 loses the gradient of a result that is also an intermediate."""
+    return loss.detach() if torch.compiler.is_compiling() else loss
+
+
 class _RowLosses(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, biases: Any, targets: Targets, dtype: Any) -> Tensor:
         ctx.save_for_backward(x, weight, biases, targets.words)  # the words, so that a change is noticed
         ctx.targets, ctx.dtype = targets, dtype
-        return run_pass(x, weight, biases, targets, Wanted(), dtype, None)[0].rows
+        return _result(run_pass(x, weight, biases, targets, Wanted(), dtype, None)[0].rows)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
@@ -102,7 +107,7 @@ class _Total(torch.autograd.Function):
         ctx.mark_non_differentiable(losses.groups, losses.rows)
         if not torch.compiler.is_compiling():
             ctx.set_materialize_grads(False)
-        return losses.total, losses.groups, losses.rows
+        return _result(losses.total), losses.groups, losses.rows
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor | None, *_: Any) -> Any:

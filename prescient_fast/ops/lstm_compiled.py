@@ -85,7 +85,7 @@ def _forward_shapes(
     kinds += [((layers * directions, batch, hidden), state_dtype)] * 2
     for layer in range(layers * gradients):
         c = Columns(directions * hidden if layer else int(parameters[0].shape[1]), hidden, directions)
-        words = saved_regions(c, half, tf32, True, rows, batch, resets is not None)[-1][1]
+        words = saved_regions(c, half, int(tf32), 1, rows, batch, int(resets is not None))[-1][1]
         kinds += [
             ((rows, c.gates), dtype),
             ((c.gates, c.terms), half),

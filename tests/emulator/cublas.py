@@ -22,7 +22,9 @@ def standing_in_for_cublas(gpu):
         with warnings.catch_warnings(action="ignore"):  # torch warns of any kernel that is overridden
             for name in _OPERATORS:
                 for overload in ("", ".out", ".dtype", ".dtype_out"):
-                    library.impl(name + overload, functools.partial(_product, gpu, name), "CPU")
+                    library.impl(
+                        name + overload, functools.partial(_product, gpu, name), "CPU", allow_override=True
+                    )
         yield
 
 
