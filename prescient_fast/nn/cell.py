@@ -114,8 +114,8 @@ class LSTMCell(nn.LSTMCell):
             return MALFORMED
         biased = weights[2] is not None or weights[3] is not None
         shapes = weight_shapes(self.input_size, self.hidden_size, biased)
-        weights = list(weights[: len(shapes)])
-        if not arguments_agree(input, hx, (*input.shape[:-1], self.hidden_size), weights, shapes):
+        weights, state = list(weights[: len(shapes)]), [(*input.shape[:-1], self.hidden_size)] * 2
+        if not arguments_agree(input, weights, hx, shapes + state):
             return MALFORMED
         tensors, dtype, device = (input, *(hx or ()), *weights), autocast_dtype(input), input.device
         if any(tensor.layout != torch.strided for tensor in tensors):

@@ -52,10 +52,12 @@ class LSTM(nn.LSTM):
             return super().forward(input, hx)
         self._update_flat_weights()
         if not fit_together(self, input, hx, wide_state=not self._as_torch):
-            return self._refuse(input, hx, as_torch)
+            return self._refuse_arguments(input, hx, as_torch)
 
         sequences, state = as_sequences(input, hx, resets, self.batch_first)
-        result = self._run(sequences, state, self._stack(sequences.x, state, request is not None), as_torch)
+        result = self._run_layers(
+            sequences, state, self._layer_stack(sequences.x, state, request is not None), as_torch
+        )
         if result is None:
             return super().forward(input, hx)
         outputs, cells, last = as_given(result, input, self.batch_first)
@@ -90,17 +92,17 @@ class LSTM(nn.LSTM):
         if not fit_together(self, input, hx, wide_state=not self._as_torch):
             return f"torch: {MALFORMED}"
         sequences, state = as_sequences(input, hx, resets, self.batch_first)
-        path, reason, _ = route_of(sequences, state, self._stack(sequences.x, state, False))
+        path, reason, _ = route_of(sequences, state, self._layer_stack(sequences.x, state, False))
         return f"{path}: {reason}"
 
-    def _stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
+    def _layer_stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
         directions, dtype = 1 + self.bidirectional, _compute_dtype(x)
         weights = grouped(self._flat_weights, self.num_layers * directions)
         return Stack(
             weights, directions, dtype, dtype, self.dropout if self.training else 0.0, 0.0, every_layer
         )
 
-    def _run(
+    def _run_layers(
         self, sequences: Sequences, state: State | None, stack: Stack, as_torch: bool
     ) -> StackResult | None:
         """None leaves the call to torch's own `forward`."""
@@ -117,7 +119,7 @@ class LSTM(nn.LSTM):
     def _takes_packed(self, x: Tensor, batch_sizes: Tensor, gradients: bool) -> bool:
         return takes_packed(x, batch_sizes, self.hidden_size, self.proj_size > 0, gradients)
 
-    def _refuse(self, input: Any, hx: Any, as_torch: bool) -> Any:
+    def _refuse_arguments(self, input: Any, hx: Any, as_torch: bool) -> Any:
         """Raises torch's own error, or ours where torch has none."""
         ragged = isinstance(input, PackedSequence) and int(input.batch_sizes.sum()) != len(input.data)
         if not (ragged and input.data.is_cuda):  # cuDNN would read past the end

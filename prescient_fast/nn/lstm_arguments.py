@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from prescient_fast.nn.resets import checked_resets
-from prescient_fast.ops.precision import autocast_dtype
+from prescient_fast.nn.routing import arguments_agree, weight_shapes
 from prescient_fast.ops.stack import Sequences, StackResult, State
 
 
@@ -32,34 +32,15 @@ def fit_together(lstm: nn.LSTM, input: Any, hx: Any, wide_state: bool) -> bool:
     else:
         batch = [x.shape[1 - lstm.batch_first]] if x.dim() == 3 else []
 
-    directions, output = 1 + lstm.bidirectional, lstm.proj_size or lstm.hidden_size
-    tensors: list[Any] = lstm._flat_weights
-    shapes, exact = _weight_shapes(lstm, directions, output), len(tensors)
-    if hx is not None:
-        if not (isinstance(hx, tuple | list) and len(hx) == 2):
-            return False
-        tensors, exact = [*tensors, *hx], exact + 2 * (not wide_state)
-        shapes += [(lstm.num_layers * directions, *batch, size) for size in (output, lstm.hidden_size)]
-    device, dtype = x.device, x.dtype
-    return (
-        len(tensors) == len(shapes)
-        and all(
-            isinstance(t, Tensor) and t.shape == shape and t.device == device
-            for t, shape in zip(tensors, shapes, strict=True)
-        )
-        and all(t.dtype == dtype or autocast_dtype(t) == autocast_dtype(x) for t in tensors[:exact])
+    directions, hidden, projected = 1 + lstm.bidirectional, lstm.hidden_size, lstm.proj_size
+    first, later = (
+        weight_shapes(inputs, hidden, lstm.bias, projected) * directions
+        for inputs in (lstm.input_size, directions * (projected or hidden))
     )
-
-
-def _weight_shapes(lstm: nn.LSTM, directions: int, output: int) -> list[tuple[int, ...]]:
-    gates = 4 * lstm.hidden_size
-    others = [
-        (gates, output),
-        *[(gates,)] * (2 * lstm.bias),
-        *[(output, lstm.hidden_size)] * (lstm.proj_size > 0),
-    ]
-    first, later = [(gates, lstm.input_size), *others], [(gates, directions * output), *others]
-    return first * directions + later * (directions * (lstm.num_layers - 1))
+    state = [(lstm.num_layers * directions, *batch, size) for size in (projected or hidden, hidden)]
+    return arguments_agree(
+        x, lstm._flat_weights, hx, first + later * (lstm.num_layers - 1) + state, wide_state
+    )
 
 
 def as_sequences(input: Any, hx: Any, resets: Any, batch_first: bool) -> tuple[Sequences, State | None]:

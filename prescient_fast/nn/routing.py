@@ -19,24 +19,28 @@ def record(module: nn.Module, *inputs: Any, **keywords: Any) -> None:
         listen(module, *inputs, **keywords)
 
 
-def weight_shapes(inputs: int, hidden: int, bias: bool) -> list[tuple[int, ...]]:
-    return [(4 * hidden, inputs), (4 * hidden, hidden), *[(4 * hidden,)] * (2 * bias)]
+def weight_shapes(inputs: int, hidden: int, bias: bool, projected: int = 0) -> list[tuple[int, ...]]:
+    matrices = [(4 * hidden, inputs), (4 * hidden, projected or hidden)]
+    return [*matrices, *[(4 * hidden,)] * (2 * bias), *[(projected, hidden)] * (projected > 0)]
 
 
 def arguments_agree(
-    x: Tensor, state: Any, state_shape: tuple[int, ...], weights: list[Any], shapes: list[tuple[int, ...]]
+    x: Tensor, weights: list[Any], state: Any, shapes: list[Any], wide_state: bool = False
 ) -> bool:
-    """Whether the state and weights have their shapes, x's device and, after autocast, its dtype."""
-    if state is not None:
-        if not (isinstance(state, tuple | list) and len(state) == 2):
-            return False
-        weights, shapes = [*weights, *state], [*shapes, state_shape, state_shape]
-    dtype = autocast_dtype(x)
-    return len(weights) == len(shapes) and all(
-        isinstance(tensor, Tensor)
-        and (tensor.shape, tensor.device) == (shape, x.device)
-        and (tensor.dtype == x.dtype or autocast_dtype(tensor) == dtype)
-        for tensor, shape in zip(weights, shapes, strict=True)
+    """Whether the weights, h and c have their `shapes`, x's device and, after autocast, its dtype."""
+    if not (state is None or (isinstance(state, tuple | list) and len(state) == 2)):
+        return False
+    tensors, device, dtype = [*weights, *(state or ())], x.device, x.dtype
+    return (
+        len(weights) + 2 == len(shapes)
+        and all(
+            isinstance(t, Tensor) and t.shape == shape and t.device == device
+            for t, shape in zip(tensors, shapes, strict=False)
+        )
+        and all(
+            t.dtype == dtype or autocast_dtype(t) == autocast_dtype(x)
+            for t in (weights if wide_state else tensors)
+        )
     )
 
 

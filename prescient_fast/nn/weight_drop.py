@@ -18,18 +18,18 @@ class WeightDropLSTM(LSTM):
     weight_dropout = 0.0  # the share of recurrent weights dropped in training
     myopic = False  # no gradient passes from a step to the one before
 
-    def _stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
+    def _layer_stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
         dtype = autocast_dtype(x)
         share = self.weight_dropout if self.training else 0.0
-        stack = super()._stack(x, state, every_layer)
+        stack = super()._layer_stack(x, state, every_layer)
         return stack._replace(
             dtype=dtype, state_dtype=state[1].dtype if state else dtype, weight_dropout=share
         )
 
-    def _run(self, sequences: Sequences, state: State | None, stack: Stack, as_torch: bool) -> Any:
+    def _run_layers(self, sequences: Sequences, state: State | None, stack: Stack, as_torch: bool) -> Any:
         if self.myopic and torch.is_grad_enabled():
             return self._run_myopically(sequences, state, stack)
-        return super()._run(sequences, state, stack, as_torch)
+        return super()._run_layers(sequences, state, stack, as_torch)
 
     def _run_myopically(self, sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
         """Finds every state without gradients, then takes all steps again at once, each from a constant."""
@@ -39,7 +39,7 @@ class WeightDropLSTM(LSTM):
         weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
         with torch.no_grad():
             whole = stack._replace(weights=[weights], weight_dropout=0.0, every_layer=True)
-            (output,), (cells,), last = self._run(sequences, state, whole, False)
+            (output,), (cells,), last = self._run_layers(sequences, state, whole, False)
             before = [
                 torch.cat([first.to(stack.dtype), history[:-1].to(stack.dtype)]).flatten(0, 1)
                 for first, history in zip(

@@ -8,7 +8,7 @@ from torch import Tensor
 from prescient_fast.ops.backend import device_obstacle, kernels_are_possible, transform_obstacle, use_kernel
 from prescient_fast.ops.lstm_compiled import compiled_obstacle, compiled_stack
 from prescient_fast.ops.lstm_fused import fused_stack
-from prescient_fast.ops.lstm_route import Route, choose_route
+from prescient_fast.ops.lstm_route import Route, choose_route, size_obstacle
 from prescient_fast.ops.precision import tf32_in_lstm
 from prescient_fast.ops.stack import Call, Sequences, Stack, StackResult, State
 from prescient_fast.ops.step import step_stack
@@ -61,8 +61,8 @@ def _compiled(sequences: Sequences, state: State | None, stack: Stack) -> StackR
     if sequences.batch_sizes is not None:  # its lengths are values, so it runs outside the graph
         return torch.compiler.disable(on_kernels)(sequences, state, stack)
     call = describe_call(sequences, state, stack)
-    if isinstance(call, str) or sequences.x.numel() == 0:
-        use_kernel(call if isinstance(call, str) else "the input is empty")
+    if isinstance(call, str) or size_obstacle(call):
+        use_kernel(call if isinstance(call, str) else size_obstacle(call))
         return None
     fixed = [
         *map(operator.index, call[2:6]),

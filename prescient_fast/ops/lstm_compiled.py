@@ -57,13 +57,8 @@ def _forward(
     x: Tensor, resets: Any, h: Any, c: Any, parameters: Any, masks: Any, *options: Any
 ) -> list[Tensor]:
     layers = _layers(x, resets, parameters, len(masks) // 2, options[:-1], options[-1])
-    results, saved = launching(
-        x,
-        layers.forward,
-        layers.timeline(x, None, None),
-        _emptied(masks),
-        _laid_out(x, resets, h, c, parameters),
-    )
+    given = (layers.timeline(x, None, None), _emptied(masks), _laid_out(x, resets, h, c, parameters))
+    results, saved = launching(x, layers.forward, *given)
     return results + saved
 
 
@@ -100,18 +95,8 @@ def _backward(
 ) -> list[Tensor]:
     *options, saved, upstream, needed = rest
     layers = _layers(x, resets, parameters, len(masks) // 2, options, True)
-    inputs = _laid_out(x, resets, h, c, parameters)
-    found = launching(
-        x,
-        layers.backward,
-        layers.timeline(x, None, None),
-        _emptied(masks),
-        inputs,
-        saved,
-        resets is not None,
-        _emptied(upstream),
-        needed,
-    )
+    given = (layers.timeline(x, None, None), _emptied(masks), _laid_out(x, resets, h, c, parameters))
+    found = launching(x, layers.backward, *given, saved, resets is not None, _emptied(upstream), needed)
     return [gradient for gradient, need in zip(found, needed, strict=True) if need]
 
 

@@ -47,7 +47,7 @@ def choose_route(call: Call, device: torch.device, persistent: bool = False) -> 
 
 
 def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mixed: bool) -> Route:
-    if obstacle := device_obstacle(device) or dtype_obstacle(device, call.dtype) or _size_obstacle(call):
+    if obstacle := device_obstacle(device) or dtype_obstacle(device, call.dtype) or size_obstacle(call):
         return Route("torch", obstacle)
     precision = "TF32's precision in fp16 products" if call.tf32 else str(call.dtype)
     if call.steps < _FEW_STEPS and not persistent and step_obstacle(call, device) is None:
@@ -68,13 +68,13 @@ def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mi
     return Route("torch", "; ".join(faults.values()))
 
 
-def _size_obstacle(call: Call) -> str | None:
-    if 0 in (call.steps, call.batch, call.inputs):
+def size_obstacle(call: Call) -> str | None:
+    if call.steps * call.batch * call.inputs == 0:
         return "the input is empty"
     gates, terms = 4 * call.directions * (call.hidden + 128), max(call.inputs, call.hidden) + 128
     scratch = 32 * gates * (call.batch + 128)  # the most that any kernel exchanges through
     sizes = (gates * terms, scratch, terms * (call.batch + 128), (call.steps + 2) * call.batch + 2048)
-    if call.steps > _MOST_STEPS or max(sizes) >= 2**31:
+    if call.steps > _MOST_STEPS or any(size >= 2**31 for size in sizes):
         return "one step, the weights or the number of steps is too large for the kernels' indices"
     return None
 
