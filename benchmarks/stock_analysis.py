@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from prescient_fast.ops.precision import aligned, fit
+from prescient_fast.gpu import aligned
+from prescient_fast.ops.precision import fit
 from prescient_fast.ops.replay import replayable
 
 ON_GPU = torch.cuda.is_available()  # not from the harness, whose imports would slow the script

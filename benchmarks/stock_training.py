@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks.harness import DEVICE
-from prescient_fast.ops.precision import aligned
+from prescient_fast.gpu import aligned
 
 
 def per_sequence_dropout(x, share):

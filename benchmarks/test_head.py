@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from benchmarks.harness import DEVICE, ON_GPU, as_called, best, worst_error
 from prescient_fast import FutureWords, linear_cross_entropy, prescient_loss
-from prescient_fast.ops.precision import aligned
+from prescient_fast.gpu import aligned
 
 POSTER = (5600, 400, 33278) if ON_GPU else (1000, 128, 10001)
 OTHERS = (

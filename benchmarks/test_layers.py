@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import prescient_fast
 from benchmarks.harness import DEVICE, ON_GPU, Contender, as_called, best, name, path_of, worst_error
-from prescient_fast.ops.precision import aligned
+from prescient_fast.gpu import aligned
 
 POSTER = (70, 80, 1150) if ON_GPU else (20, 8, 150)
 SHAPES = [

@@ -13,12 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from prescient_fast.gpu import on_gpu
-
-
-def aligned(size: int, multiple: int = 8) -> int:
-    """The next size whose rows the tensor cores can read at full speed."""
-    return (size + multiple - 1) // multiple * multiple
+from prescient_fast.gpu import aligned, on_gpu
 
 
 def padded_width(hidden: int) -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import cdiv
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.kernels.launch_queue import Queue
 from prescient_fast.kernels.layer import (
@@ -85,7 +86,7 @@ class BackwardPass:
             of_x = product(halves, saved.input_weights, self.dtype)
         del halves, rescaled
 
-        blocks = (wanted.state[0] is not None) * -(-batch * c.directions // c.block_rows)
+        blocks = (wanted.state[0] is not None) * cdiv(batch * c.directions, c.block_rows)
         dx = unfinished = None
         gradients: list[Any] = [None] * 8
         if wanted.parameters is not None:
@@ -96,7 +97,7 @@ class BackwardPass:
                 dx = of_x.view(wanted.x[0])
             else:
                 dx = unfinished = torch.empty(wanted.x[0], dtype=wanted.x[1], device=device)
-                blocks += -(-rows // c.block_rows)
+                blocks += cdiv(rows, c.block_rows)
         if blocks:
             queue.launch(
                 self.finish, blocks, 1, d_state, of_x, of_weights, sums, down, scales, tops, *masks,
@@ -107,10 +108,9 @@ class BackwardPass:
     def _layouts(self, rows: int, batch: int, rescales: bool, cells: bool) -> tuple[Any, ...]:
         """`narrow`'s grid, the scratch that lasts to the end, and that which is freed before the products."""
         c, pitch = self.columns, self.columns.directions * self.columns.width
-        across = -(-(c.gates + rescales * c.total) // narrow.COLUMNS.value)
-        down = min(-(-rows // narrow.ROWS.value), -(-_NARROWING_PROGRAMS // across), 256) * (
-            self.dtype == _FP32
-        )
+        across = cdiv(c.gates + rescales * c.total, narrow.COLUMNS.value)
+        down = min(cdiv(rows, narrow.ROWS.value), cdiv(_NARROWING_PROGRAMS, across), 256)
+        down = down if self.dtype == _FP32 else 0  # half precision needs no such pass
         lasting = regions(
             (2 * batch * pitch, _FP32), (self.scaled * (1 + rows) * 4, _INT32), (down * c.gates, _FP32)
         )
@@ -133,7 +133,7 @@ class BackwardPass:
         transposed, dy, d_cells, d_gates, exchange = scratch
         run, *strides = (1, 0, 0, 1) if upstream.output is None else strides_of(upstream.output, c.hidden)
         queue.launch(
-            self.stage[run], self.transposed_blocks - -rows // c.block_rows, 1,
+            self.stage[run], self.transposed_blocks + cdiv(rows, c.block_rows), 1,
             transposed, dy, d_cells, tops, d_state, exchange, words, weights, cs,
             upstream.output, *strides, *upstream[1:], *timeline, rows, queue.layer,
         )  # fmt: skip

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import cdiv
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.kernels.launch_queue import Queue
 from prescient_fast.kernels.layer import (
@@ -64,7 +65,7 @@ class ForwardPass:
 
         run, *strides = strides_of(x, c.inputs)
         queue.launch(
-            self.stage[run], self.weight_blocks - -rows // c.block_rows, 1,
+            self.stage[run], self.weight_blocks + cdiv(rows, c.block_rows), 1,
             operands, input_weights, weights, bias, scales, cs, marks, flags, words, x, *strides,
             resets, *((0, 0) if resets is None else resets.stride()), *initial, *parameters, *masks,
             peaks, *timeline, rows, queue.layer,

@@ -1,4 +1,4 @@
-"""The description of a GPU: all that a choice of kernel may depend on."""
+"""The description of a GPU: all that a choice of kernel may depend on, and the sizes that suit it."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -15,6 +15,15 @@ def constant_when_compiled(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, which would take seconds to import the compiler."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def aligned(size: int, multiple: int = 8) -> int:
+    """The next size whose rows the tensor cores can read at full speed."""
+    return (size + multiple - 1) // multiple * multiple
 
 
 class Gpu(NamedTuple):

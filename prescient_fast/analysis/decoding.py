@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from prescient_fast.analysis.patches import Patch, Patched, eos_symbol
+from prescient_fast.gpu import aligned
 from prescient_fast.model.language_model import LanguageModel, LayerStates, RunLayer
 from prescient_fast.nn.weight_drop import WeightDropLSTM
 from prescient_fast.ops.backend import kernels_are_possible
-from prescient_fast.ops.precision import aligned, autocast_dtype, fit
+from prescient_fast.ops.precision import autocast_dtype, fit
 from prescient_fast.ops.stack import State
 
 

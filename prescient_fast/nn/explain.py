@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from prescient_fast.errors import UserError
-from prescient_fast.gpu import KNOWN, pretending
+from prescient_fast.gpu import KNOWN, Gpu, pretending
 from prescient_fast.nn.cell import LSTMCell
 from prescient_fast.nn.cross_entropy import can_fuse, linear_cross_entropy
 from prescient_fast.nn.lstm import LSTM
@@ -24,24 +24,26 @@ def explain(module: Any, *inputs: Any, gpu: str | None = None, **keywords: Any) 
     run once, without gradients and in eval mode, and gets a line for each LSTM and cell that it calls.
     `gpu` names a GPU, such as "H100", to answer for in place of the tensors' device.
     """
-    _on(gpu)
+    described = None if gpu is None else _named(gpu)
     if module is linear_cross_entropy:
-        with _on(gpu):
+        with _on(described):
             return _explain_head(*inputs)
     if isinstance(module, LSTM | LSTMCell) and "forward" not in vars(module):  # else something wraps it
-        with _on(gpu):
+        with _on(described):
             return module.explain(*inputs, **keywords)
     if isinstance(module, nn.LSTM | nn.LSTMCell) and not isinstance(module, LSTM | LSTMCell):
         return _STOCK
-    return _explain_model(module, inputs, keywords, gpu)
+    return _explain_model(module, inputs, keywords, described)
 
 
-def _on(gpu: str | None) -> AbstractContextManager[None]:
-    if gpu is None:
-        return nullcontext()
+def _on(gpu: Gpu | None) -> AbstractContextManager[None]:
+    return nullcontext() if gpu is None else pretending(gpu, runs=False)
+
+
+def _named(gpu: str) -> Gpu:
     for name, description in KNOWN.items():
         if name.replace(" ", "") in gpu.upper().replace("RTX ", "RTX").replace("-", " ").split():
-            return pretending(description, runs=False)
+            return description
     raise UserError(f"gpu must be one of {', '.join(KNOWN)}, not {gpu!r}")
 
 
@@ -52,7 +54,7 @@ def _explain_head(input: torch.Tensor, linear_weight: torch.Tensor, target: torc
 
 
 def _explain_model(
-    model: nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any], gpu: str | None
+    model: nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any], gpu: Gpu | None
 ) -> str:
     lines: dict[str, None] = {}
     names: dict[nn.Module, str] = {

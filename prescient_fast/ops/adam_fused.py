@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import cdiv
 from prescient_fast.kernels import adam
 from prescient_fast.ops.autograd import in_memory
-from prescient_fast.ops.small_kernels import cdiv, launcher
+from prescient_fast.ops.small_kernels import launcher
 
 if TYPE_CHECKING:
     from prescient_fast.ops.adam import AdamSlot

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prescient_fast.gpu import on_gpu
+from prescient_fast.gpu import cdiv, on_gpu
 from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_gradient, needs_reference
 from prescient_fast.ops.dropout import keep_factors
-from prescient_fast.ops.small_kernels import cdiv, drawn_like, kernels_of, launcher, runs_on_kernel
+from prescient_fast.ops.small_kernels import drawn_like, kernels_of, launcher, runs_on_kernel
 
 _MOST_TOKENS = 2**15  # the kernel's sort is quadratic, and counts in 16 bits
 _FEW_WORDS = 1024  # for so few, CUDA's embedding sums its gradient in an order that differs from run to run

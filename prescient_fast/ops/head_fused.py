@@ -6,6 +6,7 @@ The softmax is stored once, unnormalised, and each row's factor goes into the pr
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import cdiv
 from prescient_fast.kernels.head import gradients
 from prescient_fast.kernels.head.losses import head_totals_kernel
 from prescient_fast.kernels.head.tile import BAND, SIDE
@@ -15,7 +16,6 @@ from prescient_fast.ops.head_launches import Pass, sum_columns
 from prescient_fast.ops.head_operands import Operands
 from prescient_fast.ops.head_pass import Gradients, Wanted
 from prescient_fast.ops.head_reference import Losses, Targets
-from prescient_fast.ops.small_kernels import cdiv
 
 _TOTALS = Launcher(head_totals_kernel, num_warps=8)
 _FINISH = Launcher(gradients.head_finish_kernel)

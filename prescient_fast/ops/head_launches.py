@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prescient_fast.gpu import INTERPRETER
+from prescient_fast.gpu import INTERPRETER, aligned, cdiv
 from prescient_fast.kernels.head import gradients
 from prescient_fast.kernels.head.logits import head_exponentials_kernel, head_second_pass_kernel
 from prescient_fast.kernels.head.losses import head_losses_kernel
@@ -17,8 +17,7 @@ from prescient_fast.ops.autograd import in_memory
 from prescient_fast.ops.head_operands import Chunk, Operands
 from prescient_fast.ops.head_pass import MB, SMALLEST_CHUNK, WORKSPACE, Wanted, rows_in_a_chunk
 from prescient_fast.ops.head_reference import Targets
-from prescient_fast.ops.precision import aligned
-from prescient_fast.ops.small_kernels import cdiv, launcher
+from prescient_fast.ops.small_kernels import launcher
 
 _SLAB = 56 * MB  # of a product that is added to the weight's gradient
 _WAVES = 4  # a product with few tiles has its terms shared out, until it fills the GPU this often

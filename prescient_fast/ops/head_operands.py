@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from prescient_fast.gpu import INTERPRETER, describe
+from prescient_fast.gpu import INTERPRETER, aligned, describe
 from prescient_fast.kernels.head.operands import head_operands_kernel, head_ranges_kernel
 from prescient_fast.kernels.head.tile import BAND, RANGE_PARTS, SIDE, choose_tile
 from prescient_fast.kernels.launch import Launcher
 from prescient_fast.ops.head_reference import IGNORE, Targets, check_range
-from prescient_fast.ops.precision import aligned
 from prescient_fast.ops.small_kernels import launcher
 
 _RANGES = Launcher(head_ranges_kernel, num_warps=8)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from prescient_fast.ops.small_kernels import cdiv
+from prescient_fast.gpu import cdiv
 
 MB = 2**20
 WORKSPACE = 480 * MB  # for everything but the gradients themselves

@@ -5,6 +5,7 @@ import operator
 import torch
 from torch import Tensor
 
+from prescient_fast.ops.autograd import needs_gradient
 from prescient_fast.ops.backend import device_obstacle, kernels_are_possible, transform_obstacle, use_kernel
 from prescient_fast.ops.lstm_compiled import compiled_obstacle, compiled_stack
 from prescient_fast.ops.lstm_fused import fused_stack
@@ -25,7 +26,7 @@ def describe_call(sequences: Sequences, state: State | None, stack: Stack) -> Ca
     if any(w.dtype != first.input.dtype for w in tensors):
         return "the parameters differ in dtype"
     tensors += [x, *(state or ())]
-    gradients = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+    gradients = needs_gradient(*tensors)
     tf32 = stack.dtype == torch.float32 and tf32_in_lstm(x)
     return transform_obstacle(*tensors, sequences.resets) or Call.of(sequences, stack, tf32, gradients)
 
@@ -61,13 +62,9 @@ def _compiled(sequences: Sequences, state: State | None, stack: Stack) -> StackR
     if sequences.batch_sizes is not None:  # its lengths are values, so it runs outside the graph
         return torch.compiler.disable(on_kernels)(sequences, state, stack)
     call = describe_call(sequences, state, stack)
-    if isinstance(call, str) or size_obstacle(call):
-        use_kernel(call if isinstance(call, str) else size_obstacle(call))
+    if not use_kernel(call if isinstance(call, str) else size_obstacle(call)) or isinstance(call, str):
         return None
-    fixed = [
-        *map(operator.index, call[2:6]),
-        call.dtype,
-        *[1 if flag else 0 for flag in call[7:]],
-    ]  # no symbols
+    # `compiled_obstacle` takes constants, and any of these may be a symbol.
+    fixed = [*map(operator.index, call[2:6]), call.dtype, *[1 if flag else 0 for flag in call[7:]]]
     runs = use_kernel(compiled_obstacle(sequences.x.device, *fixed))
     return compiled_stack(_on_one_device(sequences), state, stack, call) if runs else None

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import cdiv
 from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_reference
 from prescient_fast.ops.precision import at_least_fp32
-from prescient_fast.ops.small_kernels import cdiv, drawn_like, kernels_of, launcher, runs_on_kernel
+from prescient_fast.ops.small_kernels import drawn_like, kernels_of, launcher, runs_on_kernel
 
 
 def activation_penalty(output: Tensor, dropped: Tensor, alpha: float, beta: float) -> Tensor:

@@ -93,8 +93,3 @@ def fit(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, copy: bool =
     fitted = tensor.new_zeros(shape, dtype=dtype) if grows else tensor.new_empty(shape, dtype=dtype)
     fitted[common] = tensor[common]
     return fitted
-
-
-def aligned(size: int, multiple: int = 8) -> int:
-    """The next size whose rows the tensor cores can read at full speed."""
-    return (size + multiple - 1) // multiple * multiple

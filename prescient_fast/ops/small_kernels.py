@@ -47,10 +47,6 @@ def drawn_like(like: Tensor, generator: torch.Generator, *shape: int) -> Tensor:
     return values.to(like.dtype).requires_grad_(like.requires_grad)
 
 
-def cdiv(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 @cache
 def kernels_of(name: str) -> Any:
     """Imported late, since Triton is slow to load and may be absent."""

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from prescient_fast.gpu import capturing
 from prescient_fast.ops.backend import recording_a_graph, transform_obstacle
 from prescient_fast.ops.precision import autocast_dtype, no_autocast
 from prescient_fast.ops.stack import Sequences, Stack, StackResult, State
@@ -137,8 +138,7 @@ def _runner(sequences: Sequences, stack: Stack) -> Callable[..., Pass]:
 def _should_walk(x: Tensor, steps: int, ragged: bool, stack: Stack) -> bool:
     if transform_obstacle():  # torch's LSTM has neither a batching rule nor forward derivatives
         return True
-    capturing = x.is_cuda and torch.cuda.is_current_stream_capturing()
-    if ragged and (x.is_meta or capturing or recording_a_graph()):
+    if ragged and (x.is_meta or capturing(x.device) or recording_a_graph()):
         return True  # the mask cannot be read, or must not be fixed in the graph
     if steps == 1:
         return stack.state_dtype != stack.dtype  # a loop of such calls would round c at every step

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from prescient_fast.gpu import aligned
 from prescient_fast.model.config import FutureKind
 from prescient_fast.model.future import FutureModule
-from prescient_fast.ops.precision import aligned, autocast_dtype
+from prescient_fast.ops.precision import autocast_dtype
 
 
 class Task(NamedTuple):
