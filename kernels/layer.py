@@ -8,7 +8,7 @@ scaled (see `ranges`), and fp32 where TF32 is forbidden.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -66,6 +66,11 @@ class Columns:
         return self.directions * 4 * self.width
 
     @cached_property
+    def weights(self) -> int:
+        """Of the layer, as padded."""
+        return self.gates * (self.width + self.between)
+
+    @cached_property
     def block_columns(self) -> int:
         """Of the blocks in which rows are copied."""
         return min(256, 1 << (max(self.inputs, self.width) - 1).bit_length())
@@ -102,12 +107,26 @@ class Backward(NamedTuple):
     scales: Tensor | None
     dy: Tensor  # (rows, DW), the last h's gradient included
     d_cells: Tensor | None  # (rows, DW) fp32
-    d_gates: Tensor  # (rows, 4DW), written
-    halves: Tensor  # the same in half, which may be the same tensor
+    d_gates: Any  # (rows, 4DW), written
+    halves: Any  # the same in half, which may be the same tensor; only Hopper and Portable need it
     tops: Tensor | None  # see `ranges`
     d_state: (
         Tensor  # (2 * batch, DW) fp32: receives the initial h's gradient; the last c's becomes the first's
     )
+
+
+class Staged(NamedTuple):
+    """A layer that is ready to walk, in either pass."""
+
+    tensors: Any  # a `Forward` or a `Backward`
+    scratch: Tensor | None  # the recurrence's, all zero
+    resets: Tensor | None  # (rows,) int8
+    input_weights: Tensor
+    arena: Tensor  # which some of the others lie in
+
+    @property
+    def saved(self) -> "Saved":
+        return Saved(self.tensors.gates, self.input_weights, self.tensors.operands, self.arena)
 
 
 class Saved(NamedTuple):

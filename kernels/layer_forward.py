@@ -14,7 +14,7 @@ from prescient_fast.kernels.layer import (
     Forward,
     Layer,
     Masks,
-    Saved,
+    Staged,
     Timeline,
     product,
     saved_regions,
@@ -37,46 +37,51 @@ class ForwardPass:
         self.recurrence = Recurrence(chosen, Layer(columns.hidden, columns.directions, saves), backward=False)
         self.layout = lru_cache(64)(partial(saved_regions, columns, self.half, scaled, saves))
         marks = isinstance(chosen.tile, RelayTile)
-        self.stage = {run: Launcher(stage_forward, columns, marks, run) for run in (1, 2, 4, 8)}
+        self.stagers = {run: Launcher(stage_forward, columns, marks, run) for run in (1, 2, 4, 8)}
         self.find_peaks = Launcher(weight_peaks, columns)
         self.weight_blocks, self.peak_programs = weight_blocks(columns), peak_programs(columns)
 
-    def __call__(
+    def stage(
         self,
         queue: Queue,
-        x: Tensor,  # (steps, batch, inputs) or (rows, inputs), with any strides
+        x: Tensor
+        | None,  # (steps, batch, inputs) or (rows, inputs), with any strides; None if it is to be fed
         resets: Tensor | None,  # (steps, batch), with any strides and dtype
         timeline: Timeline,
         initial: tuple[Any, Any],  # the whole stack's h and c, or two None
         parameters: list[Any],  # eight: see `stage_forward`
         masks: Masks,
         results: tuple[Tensor, Tensor | None, Tensor, Tensor],  # `Forward`'s last four
-    ) -> Saved:
-        c, half, device, empty = self.columns, self.half, x.device, torch.empty
-        rows, (table, order, steps, batch) = x.numel() // c.inputs, timeline
+    ) -> Staged:
+        c, half, device, empty = self.columns, self.half, results[0].device, torch.empty
+        rows, (_, _, steps, batch) = results[0].numel() // (c.directions * c.hidden), timeline
         operands = empty(rows, c.total, dtype=half, device=device)
         input_weights = empty(c.gates, c.terms, dtype=half, device=device)
         layout = self.layout(rows, batch, resets is not None)
         arena, (weights, bias, scales, cs, marks, peaks) = queue.scratch(layout, device)
-        words = self.recurrence.scratch_words(batch)
+        words = self.recurrence.scratch_words(steps, batch)
         flags = empty(words, dtype=torch.int32, device=device) if words else None
         if self.scaled:
             queue.launch(self.find_peaks, self.peak_programs, 1, peaks, *parameters[:2], *parameters[4:6])
 
-        run, *strides = strides_of(x, c.inputs)
+        run, *strides = (1, 0, 0, 1) if x is None else strides_of(x, c.inputs)
         queue.launch(
-            self.stage[run], self.weight_blocks + cdiv(rows, c.block_rows), 1,
+            self.stagers[run], self.weight_blocks + cdiv(rows, c.block_rows), 1,
             operands, input_weights, weights, bias, scales, cs, marks, flags, words, x, *strides,
             resets, *((0, 0) if resets is None else resets.stride()), *initial, *parameters, *masks,
             peaks, *timeline, rows, queue.layer,
         )  # fmt: skip
-        inputs = operands.as_strided((rows, c.terms), (c.total, 1), c.width)
-        # Selective checkpointing would keep a product's own result, which the recurrence overwrites.
-        gates = product(
-            inputs, input_weights.t(), self.dtype, empty(rows, c.gates, dtype=self.dtype, device=device)
-        )
+        gates = empty(rows, c.gates, dtype=self.dtype, device=device)
+        if x is not None:
+            inputs = operands.as_strided((rows, c.terms), (c.total, 1), c.width)
+            # Selective checkpointing would keep a product's own result, which the recurrence overwrites.
+            gates = product(inputs, input_weights.t(), self.dtype, gates)
+        tensors = Forward(gates, weights, bias, operands, scales, cs, *results)
+        return Staged(tensors, flags, marks, input_weights, arena)
+
+    def walk(self, queue: Queue, staged: Staged, timeline: Timeline) -> None:
+        tensors, flags, marks, _, _ = staged
         self.recurrence(
-            queue, operands, steps, batch, *Forward(gates, weights, bias, operands, scales, cs, *results),
-            flags, marks, table, order, steps, batch, c.total, queue.layer,
+            queue, tensors.operands, *timeline[2:], *tensors, flags, marks, *timeline, self.columns.total,
+            queue.layer,
         )  # fmt: skip
-        return Saved(gates, input_weights, operands, arena)

@@ -24,6 +24,12 @@ def scales_of(Scales: tl.tensor, rows: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def record_scale(pointers: tl.tensor, scale: tl.tensor, weight_scale: tl.tensor, live: tl.tensor) -> None:
+    tl.store(pointers, scale * weight_scale, live)
+    tl.store(pointers + RAW, scale, live)
+
+
+@triton.jit
 def tops_of(Tops: tl.tensor, rows: tl.tensor) -> tl.tensor:
     return Tops + (1 + rows) * 4
 

@@ -18,6 +18,7 @@ from prescient_fast.kernels.gluon_tools import (
     sync_threads,
 )
 from prescient_fast.kernels.timeline import end_rows, place, step_rows, unless_reset
+from prescient_fast.kernels.wavefront.pace import announce_step, await_step
 
 _AHEAD = gl.constexpr(7)  # steps by which inputs are fetched into L2
 
@@ -74,7 +75,7 @@ def solo_forward(
     Gates: gl.tensor, Weights: gl.tensor, Bias: gl.tensor, Operands: gl.tensor, Scales: gl.tensor,
     Cs: gl.tensor, Y: gl.tensor, Cells: gl.tensor, LastH: gl.tensor, LastC: gl.tensor,
     Scratch: gl.tensor, Resets: gl.tensor, Table: gl.tensor, Order: gl.tensor, steps: gl.tensor,
-    batch: gl.tensor, pitch: gl.tensor, layer: gl.tensor, first_group: gl.tensor,
+    batch: gl.tensor, pitch: gl.tensor, layer: gl.tensor, first_group: gl.tensor, wave: gl.tuple,
     TILE: gl.constexpr, LAYER: gl.constexpr,
 ) -> None:  # fmt: skip
     H: gl.constexpr = TILE.width
@@ -91,8 +92,10 @@ def solo_forward(
     initial = cells.state_at(Operands, pitch, end_rows(timeline, sequences, 0), timeline, LAYER)
     initial = gl.load(initial + units, sequences < batch, 0.0)
     state = gl.allocate_shared_memory(initial.dtype, [TILE.rows, H], half_rows(H), initial)
+    await_step(wave, timeline, 0, False)
     coming = cells.forward_inputs(tensors, timeline, 0, sequences, units, LAYER)
     for n in range(steps):
+        await_step(wave, timeline, n + 1, False)
         operand, from_state = _as_operand(state, TILE), ()
         prefetch_forward(tensors, timeline, n + _AHEAD, first, TILE.rows, TILE, LAYER)
         inputs, coming = coming, cells.forward_inputs(tensors, timeline, n + 1, sequences, units, LAYER)
@@ -106,6 +109,7 @@ def solo_forward(
             pointers, goes_on = cells.next_state(tensors, pitch, timeline, n, sequences, units, LAYER)
             gl.store(pointers, h, goes_on)
         c = cells.record_step(tensors, timeline, n, results, c, sequences, units, LAYER)
+        announce_step(wave, timeline, n, False)
     sync_threads()
     cells.record_last(tensors, timeline, Order, layer, c, sequences, units, LAYER)
 
@@ -125,7 +129,7 @@ def solo_backward(
     Gates: gl.tensor, Weights: gl.tensor, Cs: gl.tensor, Scales: gl.tensor, DY: gl.tensor, DCells: gl.tensor,
     DGates: gl.tensor, Halves: gl.tensor, Tops: gl.tensor, DState: gl.tensor,
     Scratch: gl.tensor, Resets: gl.tensor, Table: gl.tensor, steps: gl.tensor, batch: gl.tensor,
-    first_group: gl.tensor, TILE: gl.constexpr, LAYER: gl.constexpr,
+    first_group: gl.tensor, wave: gl.tuple, TILE: gl.constexpr, LAYER: gl.constexpr,
 ) -> None:  # fmt: skip
     H: gl.constexpr = TILE.width
     SCALED: gl.constexpr = Scales is not None
@@ -144,9 +148,11 @@ def solo_backward(
         shared = shared + (gl.allocate_shared_memory(held[0].dtype, [TILE.rows, H], half_rows(H)),)
     if SCALED:
         weight_scale = gl.load(Scales + 1)
+    await_step(wave, timeline, steps - 1, True)
     coming = cells.backward_inputs(tensors, timeline, steps - 1, sequences, units, LAYER)
     for done in range(steps):
         n, resets = steps - 1 - done, coming[1]
+        await_step(wave, timeline, n - 1, True)
         d_gates, dc_before = cells.backward_step(tensors, timeline, coming, dh, dc, not SCALED)
         if SCALED:
             top = gl.max(ranges.largest_gate(d_gates), 1)
@@ -162,6 +168,7 @@ def solo_backward(
             dh_before = dh_before * weight_scale * scale[:, None]
         live = sequences < step_rows(timeline, n)[1]
         dh, dc = gl.where(live, unless_reset(dh_before, resets, timeline), dh), gl.where(live, dc_before, dc)
+        announce_step(wave, timeline, n, True)
     DH, DC = cells.state_gradients(tensors, timeline, sequences, units, LAYER)
     gl.store(DH, dh, sequences < batch)
     gl.store(DC, dc, sequences < batch)

@@ -4,21 +4,43 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from prescient_fast.gpu import INTERPRETER, Gpu
-from prescient_fast.kernels.tiles import HOPPER_WIDTHS, HopperTile, PortableTile, RelayTile, SoloTile, Tile
+from prescient_fast.gpu import INTERPRETER, Gpu, aligned, cdiv
+from prescient_fast.kernels.tiles import (
+    FLAG_WORDS,
+    HOPPER_WIDTHS,
+    HopperTile,
+    PortableTile,
+    RelayTile,
+    SoloTile,
+    Tile,
+)
 
 _PORTABLE_SHAPES = ((16, 16), (16, 32), (32, 32), (16, 64), (32, 64))  # (units, rows)
 _HOPPER_CHAINS = ((16,), (16, 16), (32, 32), (32, 32, 16))
 _RELAY_WIDTHS = range(256, 769, 128)
 _GRID_ROWS = 65535  # CUDA's limit on a grid's second axis
+_ROOMY = 0.75  # the share of multiprocessors that a recurrence may take, and still leave room
 
 
 class Pass(NamedTuple):
     tile: Tile
     groups: int  # that fit in one launch; a group is `tile.rows` sequences in one direction
+    leaves_room: bool = False  # for other work, on idle multiprocessors
+    feeders: int = 0  # between each two layers of a wavefront; 0 where layers run in turn
+    chunk: int = 0  # steps that a wavefront's layers hand over at a time: a power of two
 
     def launches(self, batch: int, directions: int) -> int:
-        return -(-group_count(self.tile, batch, directions) // self.groups)
+        return cdiv(group_count(self.tile, batch, directions), self.groups)
+
+    def microseconds(self, batch: int, directions: int, backward: bool, gpu: Gpu) -> float:
+        """Of one step in one launch."""
+        groups = group_count(self.tile, batch, directions)
+        waves = 1 if self.tile.waits else cdiv(groups, max(gpu.multiprocessors, 1))
+        return waves * self.tile.microseconds(backward)
+
+    def counter_words(self, steps: int) -> int:
+        """Of each layer in a wavefront: see `wavefront.pace`."""
+        return self.feeders and aligned(2 * cdiv(steps, self.chunk), FLAG_WORDS)
 
 
 class Plan(NamedTuple):
@@ -28,7 +50,7 @@ class Plan(NamedTuple):
 
 
 def group_count(tile: Tile, batch: int, directions: int) -> int:
-    return -(-batch // tile.rows) * directions
+    return cdiv(batch, tile.rows) * directions
 
 
 def choose_pass(
@@ -43,22 +65,21 @@ def choose_pass(
     """The fewest launches and then the least time, among the kernels that are not `barred`."""
 
     def cost(choice: Pass) -> tuple[int, float]:
-        tile, groups = choice.tile, group_count(choice.tile, batch, directions)
-        waves = 1 if tile.waits else -(-groups // max(gpu.multiprocessors, 1))
-        return choice.launches(batch, directions), waves * tile.microseconds(backward)
+        return choice.launches(batch, directions), choice.microseconds(batch, directions, backward, gpu)
 
-    allowed = [
-        choice for choice in _choices(width, itemsize, backward, gpu) if choice.tile.name not in barred
-    ]
+    allowed = [choice for choice in choices(width, itemsize, backward, gpu) if choice.tile.name not in barred]
     if any(
         isinstance(choice.tile, SoloTile | HopperTile) for choice in allowed
     ):  # quicker even in two launches
         allowed = [choice for choice in allowed if not isinstance(choice.tile, PortableTile)]
-    return min(allowed, key=cost, default=None)
+    if (best := min(allowed, key=cost, default=None)) is None:
+        return None
+    busy = best.tile.programs * min(best.groups, group_count(best.tile, batch, directions))
+    return best._replace(leaves_room=busy <= _ROOMY * gpu.multiprocessors)
 
 
 @cache
-def _choices(width: int, itemsize: int, backward: bool, gpu: Gpu) -> list[Pass]:
+def choices(width: int, itemsize: int, backward: bool, gpu: Gpu) -> list[Pass]:
     tiles = [*_half_tiles(width, backward, gpu)] if itemsize == 2 and gpu != INTERPRETER else []
     if width <= 64:  # one program holds the whole layer
         tiles.append(_portable(width, width, 16, itemsize, gpu))
@@ -67,10 +88,10 @@ def _choices(width: int, itemsize: int, backward: bool, gpu: Gpu) -> list[Pass]:
         resident = [tile for tile in portable if tile.programs <= gpu.multiprocessors]
         tiles += resident or [_portable(width, 32, 32, itemsize, gpu, stepwise=True)]
     # Programs that wait for each other must all be resident: at most one to a multiprocessor.
-    choices = [
+    passes = [
         Pass(tile, gpu.multiprocessors // tile.programs if tile.waits else _GRID_ROWS) for tile in tiles
     ]
-    return [choice for choice in choices if choice.groups]
+    return [choice for choice in passes if choice.groups]
 
 
 def _half_tiles(width: int, backward: bool, gpu: Gpu) -> Iterator[Tile]:

@@ -6,6 +6,8 @@ The times are lines fitted to measurements on an H100 and an H200. Only their or
 from dataclasses import dataclass
 from typing import ClassVar
 
+from prescient_fast.gpu import aligned
+
 FLAG_WORDS = 64  # each flag that programs wait on has a cache line to itself
 HOPPER_WIDTHS = range(256, 1153, 128)  # wider weights no longer fit in registers
 
@@ -136,3 +138,25 @@ class PortableTile:
 
 
 Tile = SoloTile | RelayTile | HopperTile | PortableTile
+
+
+@dataclass(frozen=True)
+class FeederTile:
+    """A block of the product between two layers of a wavefront, for as many warps as their walk has."""
+
+    backward: bool
+    hidden: int
+    terms: int  # `hidden` as the input weights pad it ...
+    width: int  # ... and as the gates do
+    warps: int
+    rows: int
+    columns: int
+    depth: int  # terms in one round
+    across: int  # blocks in a row of the result
+
+    @staticmethod
+    def of(tile: SoloTile | RelayTile, hidden: int, backward: bool) -> "FeederTile":
+        terms, outputs = (4 * tile.width, tile.width) if backward else (tile.width, 4 * tile.width)
+        columns = min(outputs, 32 * tile.warps, 128)
+        block = 16 * tile.warps, columns, min(terms, 64), outputs // columns
+        return FeederTile(backward, hidden, aligned(hidden), tile.width, tile.warps, *block)

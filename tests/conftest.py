@@ -37,8 +37,16 @@ def set_matmul_precision():
     torch.backends.cuda.matmul.fp32_precision = "none"
 
 
+@pytest.fixture
+def unwritten_memory_is_nan():
+    """Fills what `torch.empty` returns, so that an element which no kernel wrote fails the test."""
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch._C._set_deterministic_algorithms(False)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def kernel_device(request, monkeypatch):
+def kernel_device(request, monkeypatch, unwritten_memory_is_nan):
     """Forces the kernels, so that a fallback is an error: on the GPU if there is one, else emulated."""
     pytest.importorskip("triton")
     if request.param == "cpu" and torch.cuda.is_available():
@@ -46,12 +54,9 @@ def kernel_device(request, monkeypatch):
     from tests.emulator import emulated_gpu
 
     monkeypatch.setenv("PRESCIENT_BACKEND", "triton")
-    # Fills what `torch.empty` returns with NaN, so that an element no kernel wrote fails the test.
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
     with emulated_gpu(90) if request.param == "cpu" else contextlib.nullcontext():
         yield torch.device(request.param)
-    torch._C._set_deterministic_algorithms(False)
 
 
 def pytest_collection_modifyitems(items):

@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels import bounds, cells, ranges
+from prescient_fast.kernels.flags import signal, wait
 from prescient_fast.kernels.loops import loop
-from prescient_fast.kernels.portable.exchange import hold_weights, multiply, signal, wait
+from prescient_fast.kernels.portable.product import hold_weights, multiply
 from prescient_fast.kernels.timeline import FLAG_STRIDE, place, step_rows
 
 
@@ -20,8 +21,8 @@ def _team_sum(share: tl.tensor, Scratch: tl.tensor, done: tl.tensor, TILE: tl.co
     rows = Scratch + TILE.flag_words + tl.arange(0, TILE.rows)[:, None] * H
     outbox = rows + member * TILE.rows * H + team * TEAM * U + tl.arange(0, TEAM * U)[None, :]
     tl.store(outbox, ranges.bits(share))
-    signal(flag, TILE)
-    wait(flag, (done + 1) * TEAM, TILE)
+    signal(flag, TILE.waits)
+    wait(flag, (done + 1) * TEAM, TILE.waits)
     inbox = rows + tl.program_id(0) * U + tl.arange(0, U)[None, :]
     total = tl.load(inbox, cache_modifier=".cg").to(tl.float32, bitcast=True)
     for other in tl.static_range(1, TEAM):
@@ -66,7 +67,7 @@ def portable_backward(
         inputs = cells.backward_inputs(tensors, timeline, n, sequences, units, LAYER)
         row, count = step_rows(timeline, n + 1)
         later = cells.cells_at(Halves, row, timeline, sequences, terms, 4 * H, LAYER)
-        wait(Scratch, done * TILE.programs, TILE)
+        wait(Scratch, done * TILE.programs, TILE.waits)
         bound = bounds.load_bound(tensors, timeline, n, sequences)
         later_bound = bounds.load_bound(tensors, timeline, n + 1, sequences)
         product = multiply(later, sequences < count, weights, held, TERMS, TILE)
@@ -80,7 +81,7 @@ def portable_backward(
         if Tops is not None:
             top, cell = ranges.largest_gate(d_gates), ranges.cell_bound(dc_before, inputs[2])
             bounds.raise_bound(tensors, timeline, n, tl.max(top, 1), tl.max(cell, 1), owners)
-        signal(Scratch, TILE)
+        signal(Scratch, TILE.waits)
         if Tops is not None:
             cells.record_gradients(DGates, timeline, n, d_gates, sequences, units, LAYER)
     tl.store(DC, dc, sequences < batch)

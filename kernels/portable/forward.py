@@ -4,9 +4,10 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels import cells
+from prescient_fast.kernels.flags import signal, wait
 from prescient_fast.kernels.gates import split_gates
 from prescient_fast.kernels.loops import loop
-from prescient_fast.kernels.portable.exchange import hold_weights, multiply, signal, wait
+from prescient_fast.kernels.portable.product import hold_weights, multiply
 from prescient_fast.kernels.timeline import place, step_rows
 
 
@@ -39,12 +40,12 @@ def portable_forward(
         inputs = cells.forward_inputs(tensors, timeline, n, sequences, units, LAYER)
         row, count = step_rows(timeline, n)
         state = cells.state_at(Operands, pitch, row, timeline, LAYER) + (sequences * pitch + terms)
-        wait(Scratch, n * TILE.programs, TILE)
+        wait(Scratch, n * TILE.programs, TILE.waits)
         from_state = split_gates(multiply(state, sequences < count, weights, held, H, TILE))
         h, results = cells.forward_step(tensors, timeline, inputs, from_state, bias, c, units, LAYER, False)
         pointers, goes_on = cells.next_state(tensors, pitch, timeline, n, sequences, units, LAYER)
         tl.store(pointers, h, goes_on)
-        signal(Scratch, TILE)
+        signal(Scratch, TILE.waits)
         c = cells.record_step(tensors, timeline, n, results, c, sequences, units, LAYER)
     if TILE.stepwise:
         tl.store(cells.carried_c(tensors, timeline, sequences, units, LAYER), c, sequences < batch)

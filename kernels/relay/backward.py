@@ -12,6 +12,7 @@ from prescient_fast.kernels import cells, ranges
 from prescient_fast.kernels.gluon_tools import grid_of, half_rows, mma_layout, neighbours, prefetch_backward
 from prescient_fast.kernels.relay import ptx
 from prescient_fast.kernels.timeline import place, step_rows, unless_reset
+from prescient_fast.kernels.wavefront.pace import announce_step, await_step
 
 _AHEAD = gl.constexpr(7)  # steps by which inputs are fetched into L2
 
@@ -35,7 +36,7 @@ def relay_backward(
     Gates: gl.tensor, Weights: gl.tensor, Cs: gl.tensor, Scales: gl.tensor, DY: gl.tensor, DCells: gl.tensor,
     DGates: gl.tensor, Halves: gl.tensor, Tops: gl.tensor, DState: gl.tensor,
     Scratch: gl.tensor, Resets: gl.tensor, Table: gl.tensor, steps: gl.tensor, batch: gl.tensor,
-    first_group: gl.tensor, TILE: gl.constexpr, LAYER: gl.constexpr,
+    first_group: gl.tensor, wave: gl.tuple, TILE: gl.constexpr, LAYER: gl.constexpr,
 ) -> None:  # fmt: skip
     """`Scratch` must be zero, which is no round's tag until the third."""
     H: gl.constexpr = TILE.width
@@ -66,9 +67,11 @@ def relay_backward(
         scales = gl.allocate_shared_memory(gl.float32, [8], gl.SwizzledSharedLayout(1, 1, 1, [0]))
         owners = gl.arange(0, 8, gl.SliceLayout(1, ptx.cell_layout(U)))
         owners, weight_scale = gl.where(owners < TILE.rows, first + owners, batch), gl.load(Scales + 1)
+    await_step(wave, timeline, steps - 1, True)
     coming = cells.backward_inputs(tensors, timeline, steps - 1, sequences, units, LAYER)
     for done in range(steps):
         n, resets = steps - 1 - done, coming[1]
+        await_step(wave, timeline, n - 1, True)
         d_gates, dc_before = cells.backward_step(tensors, timeline, coming, dh, dc, not SCALED)
         own = gl.join(gl.join(d_gates[0], d_gates[2]), gl.join(d_gates[1], d_gates[3]))
         own = gl.reshape(gl.permute(own, (0, 2, 3, 1)), (8, 4 * U))
@@ -96,6 +99,7 @@ def relay_backward(
         dh_before = unless_reset(ptx.gather(inbox + buffer, tag, used, P, 4 * WORDS), resets, timeline)
         live = sequences < step_rows(timeline, n)[1]
         dh, dc = gl.where(live, dh_before, dh), gl.where(live, dc_before, dc)
+        announce_step(wave, timeline, n, True)
     DH, DC = cells.state_gradients(tensors, timeline, sequences, units, LAYER)
     gl.store(DH, dh, sequences < batch)
     gl.store(DC, dc, sequences < batch)

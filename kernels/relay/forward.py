@@ -9,6 +9,7 @@ from prescient_fast.kernels.gates import split_gates
 from prescient_fast.kernels.gluon_tools import grid_of, neighbours, prefetch, prefetch_forward, sync_threads
 from prescient_fast.kernels.relay import ptx
 from prescient_fast.kernels.timeline import place, step_rows
+from prescient_fast.kernels.wavefront.pace import announce_step, await_step
 
 _AHEAD = gl.constexpr(6)  # steps by which inputs are fetched into L2
 
@@ -57,7 +58,7 @@ def relay_forward(
     Gates: gl.tensor, Weights: gl.tensor, Bias: gl.tensor, Operands: gl.tensor, Scales: gl.tensor,
     Cs: gl.tensor, Y: gl.tensor, Cells: gl.tensor, LastH: gl.tensor, LastC: gl.tensor,
     Scratch: gl.tensor, Resets: gl.tensor, Table: gl.tensor, Order: gl.tensor, steps: gl.tensor,
-    batch: gl.tensor, pitch: gl.tensor, layer: gl.tensor, first_group: gl.tensor,
+    batch: gl.tensor, pitch: gl.tensor, layer: gl.tensor, first_group: gl.tensor, wave: gl.tuple,
     TILE: gl.constexpr, LAYER: gl.constexpr,
 ) -> None:  # fmt: skip
     """Every h that is yet to be written must hold the mark: see `ptx.await_state`."""
@@ -82,6 +83,7 @@ def relay_forward(
     sums = gl.allocate_shared_memory(gl.float32, [W * 8, 4 * U], gl.SwizzledSharedLayout(16, 1, 2, [1, 0]))
     sectors = gl.arange(0, TILE.rows * U // 16, gl.BlockedLayout([1], [32], [W], [0]))
     for n in range(steps):
+        await_step(wave, timeline, n, False)
         prefetch_forward(tensors, timeline, n + _AHEAD, first, TILE.rows, TILE, LAYER)
         inputs = cells.forward_inputs(tensors, timeline, n, sequences, units, LAYER)
         row, count = step_rows(timeline, n)
@@ -101,5 +103,6 @@ def relay_forward(
         row, count = step_rows(timeline, gl.minimum(n + _AHEAD, steps - 1))
         marks = cells.state_at(Operands, pitch, row, timeline, LAYER) + gl.program_id(0) * U
         prefetch(marks + (gl.minimum(first + sectors // (U // 16), count - 1) * pitch + sectors * 16 % U))
+        announce_step(wave, timeline, n, False)
     sync_threads()
     cells.record_last(tensors, timeline, Order, layer, c, sequences, units, LAYER)

@@ -45,6 +45,15 @@ def dropped(values: tl.tensor, Kept: tl.tensor, at: tl.tensor, real: tl.tensor, 
 
 
 @triton.jit
+def load_rows(source: tl.tuple, columns: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+    """Some of the COUNT columns of some rows, after dropout, in fp32."""
+    starts, stride, live, Kept, rows, gain = source
+    real = live & (columns < COUNT)
+    values = tl.load(starts + columns.to(tl.int64) * stride, real, 0.0).to(tl.float32)
+    return dropped(values, Kept, rows * COUNT + columns, real, gain)
+
+
+@triton.jit
 def row_block(block: tl.tensor, count: tl.tensor, C: tl.constexpr) -> tl.tuple:
     """Its rows, of which those past the end repeat the last, and which of them exist."""
     rows = block * C.block_rows + tl.arange(0, C.block_rows)

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from prescient_fast.kernels import ranges
 from prescient_fast.kernels.staging import blocks
-from prescient_fast.kernels.staging.blocks import TERMS, dropped, either
+from prescient_fast.kernels.staging.blocks import TERMS, dropped, either, load_rows
 from prescient_fast.kernels.staging.peaks import weight_scales
 from prescient_fast.kernels.timeline import locate, unsorted
 
@@ -35,27 +35,13 @@ def _stage_weights(parameters: tl.tuple, staged: tl.tuple, inverses: tl.tuple, C
 
 
 @triton.jit
-def _load(source: tl.tuple, columns: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
-    starts, stride, live, Kept, rows, gain = source
-    real = live & (columns < COUNT)
-    values = tl.load(starts + columns.to(tl.int64) * stride, real, 0.0).to(tl.float32)
-    return dropped(values, Kept, rows * COUNT + columns, real, gain)
-
-
-@triton.jit
 def _row_scales(source: tl.tuple, COUNT: tl.constexpr, C: tl.constexpr) -> tl.tuple:
     top = blocks.zeros(C)
     for first in range(0, COUNT, C.block_columns):
         top = tl.maximum(
-            top, ranges.magnitude(_load(source, first + tl.arange(0, C.block_columns)[None, :], COUNT))
+            top, ranges.magnitude(load_rows(source, first + tl.arange(0, C.block_columns)[None, :], COUNT))
         )
     return ranges.scale_for(ranges.bits(tl.max(top, 1)[:, None]))
-
-
-@triton.jit
-def _record_scale(pointers: tl.tensor, scale: tl.tensor, weight_scale: tl.tensor, live: tl.tensor) -> None:
-    tl.store(pointers, scale * weight_scale, live)
-    tl.store(pointers + ranges.RAW, scale, live)
 
 
 @triton.jit
@@ -69,7 +55,7 @@ def _stage_state(
         inside, h = begins & (units < C.width), blocks.zeros(C)
         c = h
         if GIVEN:
-            h, c = _load(initial[0], units, C.hidden) * inverse, _load(initial[1], units, C.hidden)
+            h, c = load_rows(initial[0], units, C.hidden) * inverse, load_rows(initial[1], units, C.hidden)
         h = tl.where(h == h, h, float("nan"))  # a user's NaN might be Relay's mark
         tl.store(Before + units, h, inside)
         tl.store(Cs + units, c, inside)
@@ -97,7 +83,10 @@ def stage_forward(
     Peaks: tl.tensor, Table: tl.tensor, Order: tl.tensor, steps: tl.tensor, batch: tl.tensor,
     count: tl.tensor, layer: tl.tensor, C: tl.constexpr, MARKS: tl.constexpr, RUN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """With MARKS, every h that is yet to be written gets the mark that Relay waits on."""
+    """With MARKS, every h that is yet to be written gets the mark that Relay waits on.
+
+    X is None where a wavefront's feeders will bring it.
+    """
     blocks.clear(Scratch, words)
     of_input, of_recurrent = (1.0, 1.0), (1.0, 1.0)
     if Scales is not None:
@@ -120,14 +109,16 @@ def stage_forward(
         tl.store(Resets + rows, reset, live)
         kept = live & ~reset
 
-    starts = blocks.strided_rows(X, Table, rows, t, sequence, step_stride, row_stride, RUN)
-    x, inverse = (starts, column_stride, live, KeptInputs, rows, input_gain), 1.0
-    if Scales is not None:
-        scale, inverse = _row_scales(x, C.inputs, C)
-        _record_scale(ranges.scales_of(Scales, rows), scale, of_input[0], live)
-    for first in range(0, C.between, C.block_columns):
+    if X is not None:
+        starts = blocks.strided_rows(X, Table, rows, t, sequence, step_stride, row_stride, RUN)
+        x, inverse = (starts, column_stride, live, KeptInputs, rows, input_gain), 1.0
+        if Scales is not None:
+            scale, inverse = _row_scales(x, C.inputs, C)
+            ranges.record_scale(ranges.scales_of(Scales, rows), scale, of_input[0], live)
+    for first in range(C.terms if X is None else 0, C.between, C.block_columns):
         columns = first + tl.arange(0, C.block_columns)[None, :]
-        values = tl.where(columns == C.terms, 1.0, _load(x, columns, C.inputs) * inverse)
+        values = blocks.zeros(C) if X is None else load_rows(x, columns, C.inputs) * inverse
+        values = tl.where(columns == C.terms, 1.0, values)
         tl.store(Operands + rows * C.total + C.width + columns, values, live & (columns < C.between))
 
     for reverse in tl.static_range(tl.constexpr(C.directions)):
@@ -153,4 +144,4 @@ def stage_forward(
                     scale = tl.where(begins, h_scale, scale)
                 _stage_state((h0, c0), Before, cs, carried, begins, h_inverse, True, C)
         if Scales is not None:
-            _record_scale(ranges.scales_of(Scales, rows) + 1 + reverse, scale, of_recurrent[0], live)
+            ranges.record_scale(ranges.scales_of(Scales, rows) + 1 + reverse, scale, of_recurrent[0], live)

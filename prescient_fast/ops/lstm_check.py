@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast.ops import reference
-from prescient_fast.ops.lstm_fused import fused_stack
+from prescient_fast.ops.lstm_fused import draw_masks, fused_stack
 from prescient_fast.ops.precision import matmul_allows_tf32
 from prescient_fast.ops.stack import Call, LayerWeights, Sequences, Stack, StackResult
 
@@ -14,17 +14,22 @@ if TYPE_CHECKING:
     from prescient_fast.kernels.tile_rule import Plan
 
 _STEPS = 3  # Relay's buffers take turns, so the third step is the first to reuse one
+_CHUNK = 2  # of a wavefront, which then hands over twice
 
 
-def check_layer(
+def check_layers(
     call: Call, plan: "Plan", device: torch.device, backward: bool, generator: torch.Generator
 ) -> tuple[list[tuple[Tensor, Tensor]], float]:
-    """One layer, compiled as for `call`, beside the reference: its results, or else its gradients."""
+    """A few steps, compiled as for `call`, beside the reference: their results, or else their gradients."""
 
     def drawn(*shape: int, size: float = 1.0, dtype: torch.dtype = call.dtype) -> Tensor:
         return torch.empty(shape, device=device, dtype=dtype).uniform_(-size, size, generator=generator)
 
     hidden, directions = call.hidden, call.directions
+    plan = plan._replace(
+        forward=plan.forward._replace(chunk=_CHUNK),
+        backward=plan.backward and plan.backward._replace(chunk=_CHUNK),
+    )
     batch = min(call.batch, max(chosen.tile.rows for chosen in plan[:2] if chosen))
     sequences = Sequences(drawn(_STEPS, batch, call.inputs))
     if call.packed:
@@ -34,14 +39,14 @@ def check_layer(
     if call.resets:
         sequences = sequences._replace(resets=drawn(_STEPS, batch) > 0.6)
     state_dtype = torch.float32 if call.wide_state else call.dtype
-    state: Any = tuple(drawn(directions, batch, hidden, dtype=state_dtype) for _ in range(2))
+    state: Any = tuple(drawn(call.layers * directions, batch, hidden, dtype=state_dtype) for _ in range(2))
     weights = [
-        LayerWeights(
-            *(drawn(4 * hidden, n, size=n**-0.5) for n in (call.inputs, hidden)), *drawn(2, 4 * hidden)
-        )
+        LayerWeights(*(drawn(4 * hidden, n, size=n**-0.5) for n in (inputs, hidden)), *drawn(2, 4 * hidden))
+        for inputs in [call.inputs] + [directions * hidden] * (call.layers - 1)
         for _ in range(directions)
     ]
-    stack = Stack(weights, directions, call.dtype, state_dtype, every_layer=call.every_layer)
+    stack = Stack(weights, directions, call.dtype, state_dtype, 0.25 * call.dropout, 0.0, call.every_layer)
+    masks = draw_masks(sequences.x, stack, generator)
     leaves = [
         t.requires_grad_(backward)
         for t in (sequences.x, *state, *(w for ws in weights for w in ws if w is not None))
@@ -51,8 +56,8 @@ def check_layer(
         return [*result.outputs, *result.cells, *result.last]
 
     ours, expected = (
-        flat(fused_stack(sequences, state, stack, plan)),
-        flat(reference.lstm_stack(sequences, state, stack)),
+        flat(fused_stack(sequences, state, stack, plan, masks)),
+        flat(reference.lstm_stack(sequences, state, stack, masks)),
     )
     if backward:
         seeds = [drawn(*result.shape, dtype=result.dtype) for result in ours]

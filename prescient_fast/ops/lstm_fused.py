@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from prescient_fast.ops import reference
 from prescient_fast.ops.autograd import differentiable_gradients, in_memory, needs_reference
+from prescient_fast.ops.overlap import current
 from prescient_fast.ops.precision import no_autocast
 from prescient_fast.ops.stack import Sequences, Stack, StackResult, State, grouped
 
@@ -18,13 +19,20 @@ if TYPE_CHECKING:
     from prescient_fast.kernels.tile_rule import Plan
 
 
-def fused_stack(sequences: Sequences, state: State | None, stack: Stack, plan: "Plan") -> StackResult:
+def fused_stack(
+    sequences: Sequences, state: State | None, stack: Stack, plan: "Plan", masks: list[Any] | None = None
+) -> StackResult:
     """With a plan that has a backward pass, the results are differentiable."""
     layers, inputs = layers_of(stack, plan), contiguous_inputs(sequences, state, stack)
-    given = (layers.timeline(*sequences[:3]), draw_masks(sequences.x, stack))
+    given = (layers.timeline(*sequences[:3]), masks or draw_masks(sequences.x, stack))
+    step = current.step
     if plan.backward is None:
-        return gathered(launching(sequences.x, layers.forward, *given, inputs)[0], stack)
-    return gathered(_Stack.apply((layers, sequences.batch_sizes, *given), *inputs), stack)
+        return gathered(
+            launching(sequences.x, layers.forward, *given, inputs, step and step.overlap)[0], stack
+        )
+    if step and not all(parameter.is_leaf for parameter in inputs[4:]):
+        step = None  # autograd must carry their gradients further
+    return gathered(_Stack.apply((layers, sequences.batch_sizes, *given, step), *inputs), stack)
 
 
 def layers_of(stack: Stack, plan: "Plan") -> "Layers":
@@ -48,13 +56,17 @@ def launching(x: Tensor, run: Callable[..., Any], *arguments: Any) -> Any:
         return run(*arguments)
 
 
-def draw_masks(x: Tensor, stack: Stack) -> list[Tensor | None]:
+def draw_masks(x: Tensor, stack: Stack, generator: torch.Generator | None = None) -> list[Tensor | None]:
     """For each layer in turn, what dropout keeps of its input and of its recurrent weights."""
     if not (stack.dropout or stack.weight_dropout):
         return [None] * (2 * len(stack.weights) // stack.directions)
 
     def kept(share: float, *shape: int) -> Tensor | None:
-        return torch.empty(shape, dtype=torch.bool, device=x.device).bernoulli_(1 - share) if share else None
+        if not share:
+            return None
+        return torch.empty(shape, dtype=torch.bool, device=x.device).bernoulli_(
+            1 - share, generator=generator
+        )
 
     masks, hidden = [], stack.weights[0].recurrent.shape[1]
     for layer in range(len(stack.weights) // stack.directions):
@@ -86,8 +98,11 @@ def gathered(results: Sequence[Tensor], stack: Stack) -> StackResult:
 class _Stack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, given: tuple[Any, ...], *inputs: Any) -> Any:
-        ctx.layers, ctx.batch_sizes, ctx.timeline, masks = given
-        results, saved = launching(inputs[0], ctx.layers.forward, ctx.timeline, masks, inputs)
+        ctx.layers, ctx.batch_sizes, ctx.timeline, masks, step = given
+        results, saved = launching(
+            inputs[0], ctx.layers.forward, ctx.timeline, masks, inputs, step and step.overlap
+        )
+        ctx.step = step and (step, inputs[4:])  # the backward pass runs in another thread
         ctx.resets = inputs[1] is not None  # the kernels have copied them, so their buffer may be used again
         ctx.save_for_backward(inputs[0], None, *inputs[2:], *masks, *saved)
         ctx.set_materialize_grads(False)
@@ -100,7 +115,12 @@ class _Stack(torch.autograd.Function):
         inputs, masks, saved = tensors[:first], tensors[first:second], tensors[second:]
         if not needs_reference(upstream):
             given = (ctx.timeline, masks, inputs, saved, ctx.resets, [*map(in_memory, upstream)], needed)
-            return None, *launching(inputs[0], layers.backward, *given)
+            if ctx.step is None:
+                return None, *launching(inputs[0], layers.backward, *given)
+            (step, parameters) = ctx.step
+            found = launching(inputs[0], layers.backward, *given, step.overlap)
+            step.withhold(parameters, found[4:])
+            return None, *found[:4], *[None] * len(parameters)
 
         resets = layers.saved_resets(ctx.timeline, saved) if ctx.resets else None
         if resets is not None and ctx.batch_sizes is not None:
@@ -109,9 +129,8 @@ class _Stack(torch.autograd.Function):
         def naive(x: Tensor, _: None, h: Any, c: Any, *parameters: Tensor) -> list[Tensor]:
             sequences = Sequences(x, ctx.batch_sizes, ctx.timeline.order, resets)
             stack = Stack(grouped(parameters, layers.count * layers.options.directions), *layers.options)
-            pairs = list(zip(masks[::2], masks[1::2], strict=True))
             outputs, cells, last = reference.lstm_stack(
-                sequences, None if h is None else (h, c), stack, pairs
+                sequences, None if h is None else (h, c), stack, masks
             )
             return [*outputs, *cells, *last]
 

@@ -9,7 +9,7 @@ import torch
 from prescient_fast import gpu as gpus
 from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, requested_backend
 from prescient_fast.ops.first_use import can_check, first_use_obstacle
-from prescient_fast.ops.lstm_check import check_layer
+from prescient_fast.ops.lstm_check import check_layers
 from prescient_fast.ops.precision import matmul_allows_tf32, matmul_sums_in_fp16
 from prescient_fast.ops.stack import Call
 from prescient_fast.ops.step import step_obstacle, step_reason
@@ -82,12 +82,20 @@ def size_obstacle(call: Call) -> str | None:
 def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> "Plan | None":
     from prescient_fast.kernels.layer import padded_width
     from prescient_fast.kernels.tile_rule import Plan, choose_pass
+    from prescient_fast.kernels.wavefront.rule import choose_wavefront
 
     gpu: Any = gpus.describe(device)
-    shape = (call.batch, padded_width(call.hidden), call.directions, 2 if call.tf32 else call.dtype.itemsize)
-    forward = choose_pass(*shape, False, gpu, barred)
-    backward = choose_pass(*shape, True, gpu, barred) if call.gradients else None
-    return Plan(forward, backward, call.tf32) if forward and (backward or not call.gradients) else None
+    itemsize = 2 if call.tf32 else call.dtype.itemsize
+    passes = []
+    for backward in (False, True)[: 1 + call.gradients]:
+        shape = (call.batch, padded_width(call.hidden), call.directions, itemsize)
+        if (chosen := choose_pass(*shape, backward, gpu, barred)) is None:
+            return None
+        if call.directions == 1 and itemsize == 2:
+            shape = (call.steps, call.batch, call.hidden, call.layers)
+            chosen = choose_wavefront(chosen, *shape, backward, gpu, barred) or chosen
+        passes.append(chosen)
+    return Plan(passes[0], passes[1] if call.gradients else None, call.tf32)
 
 
 def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:
@@ -109,12 +117,15 @@ def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:
 
 def _first_use(call: Call, plan: "Plan", device: torch.device) -> dict[str, str]:
     """The kernel that fails its check, if one does, and how."""
-    variant = call._replace(steps=0, batch=0, layers=1, dropout=False)
+    if not any(chosen and chosen.feeders for chosen in plan[:2]):
+        call = call._replace(layers=1, dropout=False)  # every layer's walk is compiled alike
+    variant = call._replace(steps=0, batch=0)
     for backward, chosen in enumerate(plan[:2]):
         if chosen is not None:
-            check = partial(check_layer, call, plan, device, bool(backward))
-            if fault := first_use_obstacle(chosen.tile.name, (variant, chosen.tile, backward), device, check):
-                return {chosen.tile.name: fault}
+            name = "wavefront" if chosen.feeders else chosen.tile.name
+            check = partial(check_layers, call, plan, device, bool(backward))
+            if fault := first_use_obstacle(name, (variant, chosen.tile, backward), device, check):
+                return {name: fault}
     return {}
 
 
@@ -126,6 +137,8 @@ def _tiles(call: Call, plan: "Plan") -> list[str]:
             words.append(f"{way} on {tile.name}, in tiles of {tile.units} units by {tile.rows} sequences")
             if getattr(tile, "stepwise", False):
                 words[-1] += ", one launch a step, as its programs cannot all be resident"
+            elif chosen.feeders:
+                words[-1] += f", all layers as a wavefront in chunks of {chosen.chunk} steps"
             elif launches > 1:
                 words[-1] += f", in {launches} launches"
     return words

@@ -15,9 +15,9 @@ def lstm_stack(
     sequences: Sequences,
     state: State | None,
     stack: Stack,
-    masks: Sequence[tuple[Tensor | None, Tensor | None]] | None = None,
+    masks: Sequence[Tensor | None] | None = None,
 ) -> StackResult:
-    """`masks` says what each layer keeps of its input and recurrent weights. Without it they are drawn."""
+    """`masks`: what each layer in turn keeps of its input and recurrent weights. Else they are drawn."""
     x, batch_sizes, order, resets = sequences
     sizes = [x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist()
     order = torch.arange(sizes[0], device=x.device) if order is None else order
@@ -25,7 +25,7 @@ def lstm_stack(
     dtype, directions = at_least_fp32(stack.dtype), stack.directions
     rows, outputs, cells, last = x.to(dtype).flatten(0, -2), [], [], []
     for layer in range(len(stack.weights) // directions):
-        input_mask, weight_mask = masks[layer] if masks else (None, None)
+        input_mask, weight_mask = masks[2 * layer : 2 * layer + 2] if masks else (None, None)
         rows, halves = _dropped(rows, stack.dropout if layer else 0.0, input_mask), []
         for reverse in range(directions):
             n = layer * directions + reverse

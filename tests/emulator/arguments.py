@@ -36,15 +36,14 @@ class Arguments:
         for kind, value in zip(kinds, values, strict=True):
             self._add(kind, value)
 
-    def spans(self):
-        """(start, bytes) of each argument's storage, and of those that an argument holds an address in."""
-        spans = {(storage.data_ptr(), storage.nbytes()) for storage in self._storages}
-        addresses = sorted(self._addresses)
+    def storages(self):
+        """Each argument's, and those that an argument holds an address in."""
+        found, addresses = list(self._storages), sorted(self._addresses)
         for storage in list(_addressed) if addresses else ():
             start, size = storage.data_ptr(), storage.nbytes()
             if bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, start + size):
-                spans.add((start, size))
-        return sorted(spans)
+                found.append(storage)
+        return found
 
     def _add(self, kind, value):
         if isinstance(kind, tuple):

@@ -46,12 +46,18 @@ def _product(gpu, name, *arguments, out=None, **scalars):
         raise RuntimeError(f"{name}: expected `out` to be {dtype}, not {out.dtype}")
     if a.dtype in _HALVES and not gpu.execute and a.shape[-1] == b.shape[-2]:
         return a.new_zeros(*a.shape[:-1], b.shape[-1], dtype=dtype) if out is None else out
-    wide = torch.promote_types(a.dtype, torch.float32)
-    operands = [_rounded_to_tf32(t) if tf32 else t.to(wide) for t in (a, b)]
-    result = _stock[name].call_boxed(_CPU, *(t.to(wide) for t in addend), *operands, **scalars)
-    if out is None:
-        return result.to(dtype)
-    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+    shape = (*a.shape[:-1], b.shape[-1])
+    out = a.new_full(shape, torch.nan, dtype=dtype) if out is None else out
+    if out.shape != shape:
+        out.resize_(shape)
+
+    def multiply():
+        wide = torch.promote_types(a.dtype, torch.float32)
+        operands = [_rounded_to_tf32(t) if tf32 else t.to(wide) for t in (a, b)]
+        out.copy_(_stock[name].call_boxed(_CPU, *(t.to(wide) for t in addend), *operands, **scalars))
+
+    gpu.streams.run(gpu.streams.current.handle, multiply)
+    return out
 
 
 def _rounded_to_tf32(x):

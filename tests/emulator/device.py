@@ -9,6 +9,7 @@ from tests.emulator.arguments import noting_addresses
 from tests.emulator.core import library
 from tests.emulator.cublas import standing_in_for_cublas
 from tests.emulator.driver import driving
+from tests.emulator.streams import Streams, streaming
 
 
 @dataclasses.dataclass
@@ -18,6 +19,7 @@ class EmulatedGpu:
     shared_memory: int
     seed: int  # picks the order of the warps
     execute: bool
+    streams: Streams
     launches: list = dataclasses.field(default_factory=list)
     counts: list = dataclasses.field(default_factory=list)
 
@@ -37,12 +39,13 @@ def emulated_gpu(gpu=90, seed=0, execute=True):
     """
     library()
     description = _described(gpu)
-    emulated = EmulatedGpu(*description, seed, execute)
+    emulated = EmulatedGpu(*description, seed, execute, Streams(late=seed % 2 == 0))
     with (
         pretending(description, runs=execute),
         driving(emulated),
         standing_in_for_cublas(emulated),
         noting_addresses(),
+        streaming(emulated.streams),
     ):
         yield emulated
 

@@ -31,6 +31,7 @@ class Launch(NamedTuple):
     registers: int
     spilled: int  # bytes of a thread's stack
     kernel: CompiledKernel
+    stream: int  # 0 is the caller's
 
 
 @contextlib.contextmanager
@@ -39,7 +40,7 @@ def driving(gpu):
     index = gpu.capability * 1000 + gpu.shared_memory // 1024  # Triton keeps its caches by device
     driver = SimpleNamespace(
         get_current_device=lambda: index,
-        get_current_stream=lambda device=None: 0,
+        get_current_stream=lambda device=None: gpu.streams.current.handle,
         get_current_target=lambda: GPUTarget("cuda", gpu.capability, 32),
         launcher_cls=lambda source, metadata: _launch,
         utils=SimpleNamespace(
@@ -98,15 +99,19 @@ def _launch(x, y, z, stream, function, packed, described, enter, leave, *values)
         raise KernelFault(f"{kernel.name} was compiled for sm_{metadata.target.arch}, which is not this GPU")
     if x * y * z == 0:
         return
-    gpu, launch = _active[-1], Launch(kernel.name, (x, y, z), function.registers, function.spilled, kernel)
+    gpu = _active[-1]
+    launch = Launch(kernel.name, (x, y, z), function.registers, function.spilled, kernel, stream)
     _check_fit(gpu, launch, metadata)
     layouts = getattr(metadata, "tensordesc_meta", None)
     with _disable_current_modes():  # a budget must not count what the emulator itself does with tensors
         arguments = Arguments(kernel.src.signature.values(), values, layouts)
     gpu.note(launch)
     if gpu.execute:
-        with _one_at_a_time:
-            _execute(function, launch, arguments, seed=gpu.seed + len(gpu.launches))
+        storages, seed = arguments.storages(), gpu.seed + len(gpu.launches)
+        spans = sorted({(storage.data_ptr(), storage.nbytes()) for storage in storages})
+        gpu.streams.run(
+            stream, functools.partial(_execute, function, launch, arguments.words, spans, seed), storages
+        )
 
 
 def _check_fit(gpu, launch, metadata):
@@ -120,14 +125,15 @@ def _check_fit(gpu, launch, metadata):
         raise KernelFault(f"{launch.name}: the grid {launch.grid} is too large")
 
 
-def _execute(function, launch, arguments, seed):
+def _execute(function, launch, words, spans, seed):
     (program, buffers), metadata, (x, y, z) = function.program, launch.kernel.metadata, launch.grid
     scratch = [bytes(8), bytes(8)]  # Triton adds two pointers of its own
-    for buffer, word in zip(buffers, [*arguments.words, *scratch], strict=True):
-        buffer.raw = word
-    spans = arguments.spans() + [(ctypes.addressof(buffer), _PARAMETER_BYTES) for buffer in buffers]
+    spans = spans + [(ctypes.addressof(buffer), _PARAMETER_BYTES) for buffer in buffers]
     resident = x * y * z if metadata.launch_cooperative_grid else 2  # without the flag, nothing is promised
     shape = [x, y, z, metadata.num_warps, SHARED_START + metadata.shared, launch.registers, resident, seed]
     shape += [len(spans), *(n for span in spans for n in span)]
-    if fault := library().launch(program, (ctypes.c_uint64 * len(shape))(*shape)):
-        raise KernelFault(f"{launch.name}: {fault.decode()}")
+    with _one_at_a_time:
+        for buffer, word in zip(buffers, [*words, *scratch], strict=True):
+            buffer.raw = word
+        if fault := library().launch(program, (ctypes.c_uint64 * len(shape))(*shape)):
+            raise KernelFault(f"{launch.name}: {fault.decode()}")

@@ -57,6 +57,14 @@ def test_packed_bidirectional_stack(kernel_device, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", [BF16, FP32])
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("batch", "hidden", "layers"), [(32, 64, 2), (16, 100, 4), (8, 256, 3), (1, 512, 3)])
+def test_wavefronts(kernel_device, dtype, packed, batch, hidden, layers):
+    lengths = uneven(300, batch) if packed else None
+    assert_lstm_accurate(300, batch, 40, hidden, dtype, kernel_device, lengths, num_layers=layers)
+
+
 def test_forbidding_tf32_is_honoured_and_no_setting_is_left_changed(kernel_device):
     case = lstm_case(70, 80, 400, 1150, FP32, kernel_device)
     with strict_fp32():
@@ -108,9 +116,20 @@ def test_a_gpu_with_few_multiprocessors(kernel_device, multiprocessors):
         assert_lstm_accurate(20, 90, 64, 512, BF16, kernel_device)
 
 
-@pytest.mark.parametrize(("dtype", "hidden"), [(BF16, 1150), (FP32, 512), (FP32, 256), (FP32, 1500)])
-def test_ten_thousand_repeats_beside_other_work_give_identical_bits(kernel_device, dtype, hidden):
-    stock, x, _ = lstm_case(8, 80, 64, hidden, dtype, kernel_device)
+@pytest.mark.parametrize(
+    ("steps", "batch", "hidden", "layers", "dtype"),
+    [
+        (8, 80, 1150, 1, BF16),
+        *[(8, 80, hidden, 1, FP32) for hidden in (256, 512, 1500)],
+        (200, 16, 64, 3, FP32),  # wavefronts
+        (200, 8, 256, 3, BF16),
+        (24, 80, 1150, 2, BF16),  # a second stream
+    ],
+)
+def test_ten_thousand_repeats_beside_other_work_give_identical_bits(
+    kernel_device, steps, batch, hidden, layers, dtype
+):
+    stock, x, _ = lstm_case(steps, batch, 64, hidden, dtype, kernel_device, num_layers=layers)
     lstm, noise, other = (
         prescient_fast.convert(stock),
         torch.randn(1024, 1024, device="cuda"),
@@ -137,8 +156,14 @@ def test_two_side_streams_at_once(kernel_device):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_a_cuda_graph_replays_on_new_input(kernel_device, packed):
-    stock, x, _ = lstm_case(20, 16, 64, 256, BF16, kernel_device, uneven(20, 16) if packed else None)
+@pytest.mark.parametrize(
+    ("steps", "batch", "hidden", "layers"),
+    [(20, 16, 256, 1), (200, 16, 64, 3), (70, 80, 1150, 2)],
+    ids=["one layer", "a wavefront", "a second stream"],
+)
+def test_a_cuda_graph_replays_on_new_input(kernel_device, packed, steps, batch, hidden, layers):
+    lengths = uneven(steps, batch) if packed else None
+    stock, x, _ = lstm_case(steps, batch, 64, hidden, BF16, kernel_device, lengths, num_layers=layers)
     lstm, graph, side = prescient_fast.convert(stock), torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):

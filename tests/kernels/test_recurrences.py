@@ -16,6 +16,7 @@ from tests.emulator import emulated_gpu
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 H100, RTX = KNOWN["H100"], KNOWN["RTX 3090"]
 slow = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 
 # With few multiprocessors, a small batch takes the kernels of a large one.
 FAMILIES = {
@@ -24,13 +25,6 @@ FAMILIES = {
     "hopper": (H100._replace(multiprocessors=32), 19, 200),
     "portable": (RTX._replace(multiprocessors=32), 19, 200),
 }
-
-
-@pytest.fixture(autouse=True)
-def _unwritten_memory_is_nan():
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    yield
-    torch._C._set_deterministic_algorithms(False)
 
 
 def kernels_of(gpu):

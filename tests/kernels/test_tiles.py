@@ -23,7 +23,7 @@ gpus = st.builds(
     gpus,
 )
 def test_programs_that_wait_are_all_resident(batch, hidden, directions, itemsize, backward, gpu):
-    tile, groups = choose_pass(batch, padded_width(hidden), directions, itemsize, backward, gpu)
+    tile, groups, *_ = choose_pass(batch, padded_width(hidden), directions, itemsize, backward, gpu)
     assert groups > 0 and tile.programs * tile.units == padded_width(hidden)
     if tile.waits:
         assert tile.programs * groups <= gpu.multiprocessors

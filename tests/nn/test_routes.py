@@ -102,7 +102,7 @@ def test_a_kernel_that_disagrees_gives_way_to_the_next(unchecked, monkeypatch):
 
     def spoiled(self, queue, exchanged, *arguments, call=Recurrence.__call__):
         call(self, queue, exchanged, *arguments)
-        if self.tile.name == "solo" and self.backward:
+        if self.chosen.tile.name == "solo" and self.backward:
             exchanged.mul_(1.2)
 
     monkeypatch.setattr(Recurrence, "__call__", spoiled)

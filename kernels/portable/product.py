@@ -1,26 +1,7 @@
-"""How portable programs wait for each other's state, and multiply it by their weights."""
+"""How portable programs multiply each other's state by their weights."""
 
 import triton
 import triton.language as tl
-
-from prescient_fast.kernels.timeline import PATIENCE
-
-
-@triton.jit
-def signal(flag: tl.tensor, TILE: tl.constexpr) -> None:
-    tl.debug_barrier()  # every warp's stores come before the one releasing thread
-    if TILE.waits:
-        tl.atomic_add(flag, 1, sem="release", scope="gpu")
-
-
-@triton.jit
-def wait(flag: tl.tensor, count: tl.tensor, TILE: tl.constexpr) -> None:
-    if TILE.waits:
-        polls = 0
-        while tl.atomic_add(flag, 0, sem="acquire", scope="gpu") < count:
-            polls += 1
-            if polls > PATIENCE:
-                tl.inline_asm_elementwise("trap;", "=r,r", [polls], tl.int32, False, 1)
 
 
 @triton.jit
