@@ -42,21 +42,36 @@ def adam_squares_kernel(Slots: tl.tensor, FirstSlots: tl.tensor, Squares: tl.ten
     tl.store(Squares + model * parts + part, tl.sum(squares))
 
 
+@triton.jit
+def _block(Slots: tl.tensor, SlotOfBlock: tl.tensor) -> tl.tuple:
+    """This program's slot, that slot's row, its elements, and which of them exist."""
+    slot = tl.load(SlotOfBlock + tl.program_id(0))
+    Slot = Slots + slot * COLUMNS
+    at = (tl.program_id(0) - tl.load(Slot + FIRST_BLOCK)) * BLOCK + tl.arange(0, BLOCK)
+    return slot, Slot, at, at < tl.load(Slot + SIZE)
+
+
+@triton.jit
+def _averaged(average: tl.tensor, weight: tl.tensor, Share: tl.tensor) -> tl.tensor:
+    return average + tl.load(Share) * (weight - average)
+
+
 @triton.jit(do_not_specialize=["parts"])
 def adam_update_kernel(
     Slots: tl.tensor, SlotOfBlock: tl.tensor,
     Constants: tl.tensor,  # (slots, 5): the rate, L2, 1 − β₁, 1 − β₂ and epsilon
-    Scalars: tl.tensor, Squares: tl.tensor, Norms: tl.tensor, parts: tl.tensor, max_norm: tl.tensor,
+    Scalars: tl.tensor, Squares: tl.tensor, Norms: tl.tensor,
+    Owed: tl.tensor,  # receives the average's share, for `adam_average_kernel`; or None, to average here
+    parts: tl.tensor, max_norm: tl.tensor,
 ) -> None:  # fmt: skip
-    slot = tl.load(SlotOfBlock + tl.program_id(0))
-    Slot, Own = Slots + slot * COLUMNS, Constants + slot * 5
-    model, block = tl.load(Slot + MODEL), tl.program_id(0) - tl.load(Slot + FIRST_BLOCK)
-    at = block * BLOCK + tl.arange(0, BLOCK)
-    inside = at < tl.load(Slot + SIZE)
+    slot, Slot, at, inside = _block(Slots, SlotOfBlock)
+    Own, model = Constants + slot * 5, tl.load(Slot + MODEL)
     Weight, Average = _floats(Slot + WEIGHT) + at, _floats(Slot + AVERAGE) + at
     First, Second = _floats(Slot + FIRST) + at, _floats(Slot + SECOND) + at
     gradient, weight = tl.load(_floats(Slot + GRADIENT) + at, inside), tl.load(Weight, inside)
-    first, second, average = tl.load(First, inside), tl.load(Second, inside), tl.load(Average, inside)
+    first, second = tl.load(First, inside), tl.load(Second, inside)
+    if Owed is None:
+        average = tl.load(Average, inside)
 
     own_parts = tl.arange(0, MOST_PARTS)
     norm = tl.sqrt(tl.sum(tl.load(Squares + model * parts + own_parts, own_parts < parts, 0.0)))
@@ -65,10 +80,19 @@ def adam_update_kernel(
     second += tl.load(Own + 3) * (gradient * gradient - second)
     spread = tl.sqrt(second * tl.load(Scalars + 1)) + tl.load(Own + 4)
     weight -= tl.load(Own) * tl.load(Scalars) * first / spread
-    average += tl.load(Scalars + 2) * (weight - average)
 
     tl.store(Weight, weight, inside)
     tl.store(First, first, inside)
     tl.store(Second, second, inside)
-    tl.store(Average, average, inside)
-    tl.store(Norms + model, norm, block == 0)
+    tl.store(Norms + model, norm, tl.program_id(0) == tl.load(Slot + FIRST_BLOCK))
+    if Owed is None:
+        tl.store(Average, _averaged(average, weight, Scalars + 2), inside)
+    else:
+        tl.store(Owed, tl.load(Scalars + 2), tl.program_id(0) == 0)
+
+
+@triton.jit
+def adam_average_kernel(Slots: tl.tensor, SlotOfBlock: tl.tensor, Owed: tl.tensor) -> None:
+    _, Slot, at, inside = _block(Slots, SlotOfBlock)
+    Weight, Average = _floats(Slot + WEIGHT) + at, _floats(Slot + AVERAGE) + at
+    tl.store(Average, _averaged(tl.load(Average, inside), tl.load(Weight, inside), Owed), inside)

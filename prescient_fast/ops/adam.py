@@ -12,6 +12,8 @@ from prescient_fast.ops.first_use import first_use_obstacle
 if TYPE_CHECKING:
     from prescient_fast.ops.adam_fused import SlotTable
 
+_WORTH_A_STREAM = 2**24  # weights, whose average takes about 35 microseconds of an H100
+
 
 class AdamConstants(NamedTuple):
     rate: float
@@ -41,6 +43,8 @@ class ClippedAdam:
         self.slots, self.max_norm = list(slots), float(max_norm)
         if (models := {slot.model for slot in slots}) != set(range(max(len(models), 1))):
             raise ValueError("expected slots whose models are numbered from 0 without a gap")
+        self.owed = torch.zeros((), dtype=torch.float32, device=self.slots[0].weight.device)
+        self.lags = False
         self._table: SlotTable | None = None
         if not self._obstacle():
             self._fused()  # its copy to the device could not be captured
@@ -57,9 +61,28 @@ class ClippedAdam:
                 raise ValueError(
                     f"expected a gradient of shape {tuple(slot.weight.shape)}, got {tuple(gradient.shape)}"
                 )
+        if self.lags:
+            return self._fused().step(gradients, scalars, self.max_norm, self.owed)
         if use_kernel(self._obstacle()):
             return self._fused().step(gradients, scalars, self.max_norm)
         return reference(self.slots, gradients, scalars, self.max_norm)
+
+    def let_average_lag(self) -> None:
+        """From now on, if it pays, a step leaves its share of the average `owed`.
+
+        Clipping needs every gradient, so the average is the one part that can run beside other work. While
+        it `lags`, `catch_up` must come once before each step, and `settle` before the average is read.
+        """
+        if not self.lags and sum(slot.weight.numel() for slot in self.slots) >= _WORTH_A_STREAM:
+            self.lags = use_kernel(self._obstacle())
+
+    def catch_up(self) -> None:
+        self._fused().average(self.owed)
+
+    def settle(self) -> None:
+        if self.lags:
+            self.catch_up()
+            self.owed.zero_()
 
     def _obstacle(self) -> str | None:
         device = self.slots[0].weight.device
@@ -78,7 +101,7 @@ class ClippedAdam:
     def _fused(self) -> "SlotTable":
         from prescient_fast.ops.adam_fused import SlotTable
 
-        if self._table is None:
+        if self._table is None or not self._table.is_current():
             self._table = SlotTable(self.slots)
         return self._table
 
@@ -120,6 +143,10 @@ def _check(generator: torch.Generator) -> tuple[list[tuple[Tensor, Tensor]], flo
 
     start = torch.rand(3, 5, 2500, generator=generator, device=generator.device, dtype=torch.float32)
     gradients, scalars = list(start[:, 4]), start[0, 0, :3] + 0.1
-    ours, theirs = start[:, :4].clone(), start[:, :4].clone()
+    ours, lagging, theirs = (start[:, :4].clone() for _ in range(3))
+    table, owed = SlotTable(slots_of(lagging)), start.new_zeros(())
+    table.step(gradients, scalars, 30.0, owed)
+    table.average(owed)
     norms = SlotTable(slots_of(ours)).step(gradients, scalars, 30.0)
-    return [(norms, reference(slots_of(theirs), gradients, scalars, 30.0)), (ours, theirs)], 1e-5
+    expected = reference(slots_of(theirs), gradients, scalars, 30.0)
+    return [(norms, expected), (ours, theirs), (lagging, theirs)], 1e-5

@@ -43,7 +43,10 @@ class SlotTable:
         """False once a parameter's `data` has been replaced."""
         return self.addresses == [weight.data_ptr() for weight in self.weights]
 
-    def step(self, gradients: Sequence[Tensor], scalars: Tensor, max_norm: float) -> Tensor:
+    def step(
+        self, gradients: Sequence[Tensor], scalars: Tensor, max_norm: float, owed: Tensor | None = None
+    ) -> Tensor:
+        """With `owed`, this step's share of the average is written there, and left to `average`."""
         *gradients, scalars = (
             in_memory(t).to(self.device, torch.float32).contiguous()
             for t in (*(gradients[n] for n in self.order), scalars)
@@ -55,7 +58,12 @@ class SlotTable:
         launcher(adam.adam_squares_kernel)((self.models, self.parts), self.slots, self.first_slots, squares)
         launcher(adam.adam_update_kernel, num_warps=8)(
             (self.slot_of_block.numel(),), self.slots, self.slot_of_block, self.constants, scalars,
-            squares, norms, self.parts, max_norm,
+            squares, norms, owed, self.parts, max_norm,
         )  # fmt: skip
         torch.autograd.graph.increment_version(self.weights)  # as any change in place would
         return norms
+
+    def average(self, owed: Tensor) -> None:
+        launcher(adam.adam_average_kernel, num_warps=8)(
+            (self.slot_of_block.numel(),), self.slots, self.slot_of_block, owed
+        )

@@ -57,7 +57,8 @@ def train(
         for index, loss in enumerate(held_out_losses(model, held_out) if keep_start else []):
             histories[index]["start"] = loss
     # Capturing DistributedDataParallel takes a protocol of its own, so only a lone process is replayed.
-    take_step = replayable(step, list(tensors.values())) if model.replayable and world_size() == 1 else step
+    changed = [*tensors.values(), optimizer.adam.owed]
+    take_step = replayable(step, changed) if model.replayable and world_size() == 1 else step
     saved_at = time.monotonic()
 
     with progress(checkpoint.name, batches.steps, resumed) as advance:
@@ -94,6 +95,7 @@ def train(
                 if not optimizer.is_finite():
                     raise _diverged(checkpoint.name, done)
                 if time.monotonic() - saved_at >= checkpoint.seconds:
+                    optimizer.adam.settle()
                     checkpoint.save(Saved([done, histories], tensors))
                     saved_at = time.monotonic()
 

@@ -27,7 +27,7 @@ class Optimizer:
         self.adam, self.device = ClippedAdam(self.slots, schedule.clip), self.slots[0].weight.device
 
     def state_dict(self) -> dict[str, Tensor]:
-        """All that it keeps, weights included."""
+        """All that it keeps, weights included. It is whole once `adam` has settled."""
         return {
             f"{group}.{number}.{name}": tensor.detach()
             for group, slots in enumerate(self.groups)
@@ -57,12 +57,14 @@ class Optimizer:
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Put the running averages in the weights' place for a while."""
+        self.adam.settle()
         latest = [slot.weight.detach().clone() for slot in self.slots]
         self._set_weights([slot.state.average for slot in self.slots])
         yield
         self._set_weights(latest)
 
     def keep_as_best(self, group: int) -> None:
+        self.adam.settle()
         for best, slot in zip(self.best[group], self.groups[group], strict=True):
             best.copy_(slot.state.average)
 

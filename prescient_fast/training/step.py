@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from prescient_fast.gpu import on_gpu
 from prescient_fast.model.stream import Carried, Columns
+from prescient_fast.ops.overlap import overlapped_step
 from prescient_fast.training.distributed import mean, world_size
 from prescient_fast.training.optimizer import Optimizer
 from prescient_fast.training.precision import half_precision
@@ -41,15 +43,32 @@ class Step:
         self.scalars = torch.zeros(3, device=device)
         self.state = model.zero_state(batch)
         self.loss_sums = torch.zeros(len(optimizer.groups), device=device)
+        # DistributedDataParallel needs each gradient from autograd, and overlaps its own work with the rest.
+        self.overlaps = on_gpu(self.window) and world_size() == 1
 
     def __call__(self) -> None:
-        with half_precision(self.window.device):
-            loss, parts, state = self.model(self.window, self.state)
-        loss.backward()
+        _, parts, state = self._overlapped_passes() if self.overlaps else self._passes()
         self.optimizer.step(self.scalars)
         self.loss_sums.add_(parts)
         for name, value in state.items():
             self.state[name].copy_(value.detach())
+
+    def _passes(self) -> Losses:
+        with half_precision(self.window.device):
+            losses: Losses = self.model(self.window, self.state)
+        losses.total.backward()
+        return losses
+
+    def _overlapped_passes(self) -> Losses:
+        """The last step's average, and then weights' gradients, run where a recurrence leaves room."""
+        adam = self.optimizer.adam
+        with overlapped_step(self.window) as overlap:
+            if adam.lags:
+                overlap.waiting.append(adam.catch_up)
+            losses = self._passes()
+        if overlap.found_room:
+            adam.let_average_lag()
+        return losses
 
 
 def held_out_columns(text: np.ndarray, eos: int, batch_size: int, device: torch.device) -> Columns:

@@ -1,5 +1,7 @@
 """What can be checked of the GPU's path without one."""
 
+import itertools
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -72,7 +74,7 @@ def test_steps_in_bf16_on_the_kernels_follow_those_in_fp32_on_the_cpu(tmp_path):
     assert scores.loss.mean().exp().item() == pytest.approx(exact_perplexity, rel=5e-4)
 
 
-def test_the_posters_step_takes_90_launches_at_most():
+def test_the_posters_step_takes_90_launches_at_most_and_uses_the_idle_multiprocessors():
     settings = load_settings("poster")
     model = LanguageModel(ModelConfig(), Vocabulary(["<eos>", *map(str, range(33_277))]))
     model, recipe = build(BASE, model, None, settings), settings.recipe
@@ -82,6 +84,11 @@ def test_the_posters_step_takes_90_launches_at_most():
             NextWord([Row(BASE, model)], recipe), optimizer, recipe.sequence_length, recipe.batch_size
         )
         step()
+        gpu.launches.clear()
         with counted(gpu) as count:
             step()
     assert count.launches <= 90, count.launched
+    beside = [
+        (before.name, launch.name) for before, launch in itertools.pairwise(gpu.launches) if launch.stream
+    ]
+    assert beside == [("hopper_forward", "adam_average_kernel"), *[("hopper_backward", "finish")] * 2]
