@@ -10,6 +10,7 @@ RECORDS = "records.jsonl"
 # The groups that the README quotes, then those with a target. Any other group comes last.
 HEADLINE = ["whole_models", "layer_training", "head", "training_step"]
 TARGETS = ["random_shapes", "cell_inference", "one_token", "resets", "generation", "scoring", "extraction"]
+TARGETS += ["overlapped_stacks", "overlapped_training_step"]
 MOST_WORKERS = 16  # each holds its own CUDA context and test tensors on the one GPU
 
 

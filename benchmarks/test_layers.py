@@ -49,7 +49,7 @@ def work_of(lstm, x, training):
     return train if training else infer
 
 
-def measure_lstm(measure, row, contender, shape, training=True, packed=False, **options):
+def measure_lstm(measure, row, contender, shape, training=True, packed=False, converted=False, **options):
     steps, batch, hidden = shape
     hidden = aligned(hidden, 128 if hidden > 64 else 32) if contender.padded else hidden
     if contender.padded and hidden == shape[2]:
@@ -66,7 +66,7 @@ def measure_lstm(measure, row, contender, shape, training=True, packed=False, **
     exact = work_of(copy.deepcopy(lstm).double(), given(values.double()), training)()
     x = given(values)
     with torch.set_grad_enabled(training):
-        path = path_of(prescient_fast.convert(lstm), x) if contender.ours else ""
+        path = path_of(prescient_fast.convert(lstm), x) if contender.ours or converted else ""
     work = work_of(lstm, x, training)
     measure(row, contender, work, worst_error(work(), exact), path=path)
 

@@ -37,6 +37,12 @@ if ON_GPU:  # under autocast, cuDNN runs in fp16 whichever type is asked for
     ]
 
 
+def settings_and_tokens():
+    settings = load_settings(PRESET)
+    shape = settings.recipe.sequence_length + 2, settings.recipe.batch_size
+    return settings, torch.randint(WORDS, shape, device=DEVICE)
+
+
 def our_step(settings, tokens, with_future):
     variant, shape, recipe = Variant("A") if with_future else BASE, settings.model, settings.recipe
     futures = (variant.future_config(settings),) * with_future
@@ -57,10 +63,7 @@ def our_step(settings, tokens, with_future):
 @pytest.mark.parametrize("contender", CONTENDERS, ids=str)
 @pytest.mark.parametrize("model", ["base", "A"])
 def test_training_step(measure, monkeypatch, model, contender):
-    settings = load_settings(PRESET)
-    tokens = torch.randint(
-        WORDS, (settings.recipe.sequence_length + 2, settings.recipe.batch_size), device=DEVICE
-    )
+    settings, tokens = settings_and_tokens()
     if contender.ours:
         if contender.precision == "fp32":
             monkeypatch.setattr("prescient_fast.training.step.half_precision", nullcontext)
