@@ -26,7 +26,7 @@ def state_at(
     Operands: tl.tensor, pitch: tl.tensor, row: tl.tensor, timeline: tl.tuple, LAYER: tl.constexpr
 ) -> tl.tensor:
     """The h that `row` starts from."""
-    return Operands + (row * pitch + timeline[4] * (pitch - LAYER.width))
+    return Operands + (row * pitch + timeline[4] * (pitch // LAYER.halves - LAYER.width))
 
 
 @triton.jit
@@ -63,7 +63,7 @@ def forward_step(
     tensors: tl.tuple, timeline: tl.tuple, inputs: tl.tuple, from_state: tl.tuple, bias: tl.tuple,
     c: tl.tensor, units: tl.tensor, LAYER: tl.constexpr, FAST: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """The h that the next step multiplies, and the results for `record_step`."""
+    """The h that the next step multiplies, rounded unless it will be split, and what `record_step` takes."""
     from_input, scaled = (), ()
     for k in tl.static_range(4):
         share = inputs[0][k]
@@ -73,7 +73,7 @@ def forward_step(
         scaled = scaled + (from_state[k] if tensors[4] is None else from_state[k] * inputs[3],)
     h, c, gates = cell_forward(scaled, from_input, bias, c, FAST)
     passed = unless_reset(h if tensors[4] is None else h * ranges.H_GAIN, inputs[1], timeline)
-    return passed.to(tensors[3].dtype.element_ty), (h, c, gates, inputs[1])
+    return passed if LAYER.halves == 2 else passed.to(tensors[3].dtype.element_ty), (h, c, gates, inputs[1])
 
 
 @triton.jit

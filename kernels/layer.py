@@ -27,6 +27,7 @@ class Layer:
     hidden: int
     directions: int
     saves: bool  # the gates and cell states, for a backward pass
+    halves: int = 1  # see `Columns`
 
     @cached_property
     def width(self) -> int:
@@ -38,11 +39,13 @@ class Columns:
     """A row of operands: the h that its step starts from, its input, a 1, and the reverse direction's h.
 
     Each direction's columns are thus consecutive, and one product gives all its weights' gradients.
+    With two `halves`, each row and each weight matrix is followed by what rounding took from it.
     """
 
     inputs: int
     hidden: int
     directions: int
+    halves: int = 1
 
     @cached_property
     def width(self) -> int:
@@ -51,7 +54,7 @@ class Columns:
     @cached_property
     def terms(self) -> int:
         """Of the input product. The 1 follows them."""
-        return aligned(self.inputs)
+        return aligned(self.inputs, 8 if self.halves == 1 else 64)
 
     @cached_property
     def between(self) -> int:
@@ -60,6 +63,10 @@ class Columns:
     @cached_property
     def total(self) -> int:
         return self.between + self.directions * self.width
+
+    @cached_property
+    def pitch(self) -> int:
+        return self.halves * self.total
 
     @cached_property
     def gates(self) -> int:
@@ -91,7 +98,7 @@ class Forward(NamedTuple):
     gates: Tensor  # (rows, 4DW): the input's share of each gate; replaced by the gates if the layer saves
     weights: Tensor  # (4DW, W) half
     bias: Tensor  # (4DW,) fp32
-    operands: Tensor  # (rows, `Columns.total`) half: comes with the initial h, and receives the others
+    operands: Tensor  # (rows, `Columns.pitch`) half: comes with the initial h, and receives the others
     scales: Tensor | None  # see `ranges`
     cs: Tensor  # (2 * batch + rows, DW) fp32: the initial c, c between launches, each row's if saved
     y: Tensor  # (rows, D * hidden), written
@@ -157,7 +164,7 @@ def saved_regions(
 ) -> list[Region]:
     """`Forward`'s weights, bias, scales and cs, each row's reset, and the weights' peaks."""
     return regions(
-        (c.gates * c.width, half),
+        (c.halves * c.gates * c.width, half),
         (c.gates, torch.float32),
         (scaled * (1 + rows) * 8, torch.float32),
         ((2 * batch + saves * rows) * c.directions * c.width, torch.float32),

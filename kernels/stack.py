@@ -53,7 +53,8 @@ class Layers:
         self.inputs, self.hidden, self.count, self.options = inputs, hidden, count, options
         widths = [inputs] + [options.directions * hidden] * (count - 1)
         passes = [
-            _passes(Columns(width, hidden, options.directions), options.dtype, plan) for width in widths
+            _passes(Columns(width, hidden, options.directions, plan.halves), options.dtype, plan)
+            for width in widths
         ]
         self.forward_passes, self.backward_passes = zip(*passes, strict=True)
         self.forward_wavefront = _wavefront(passes[0][0].recurrence)

@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     forward: Pass
     backward: Pass | None
     scaled: bool  # fp32 through fp16 products
+    halves: int = 1  # 2 where each operand is split in a high and a low one, as TF32 is forbidden
 
 
 def group_count(tile: Tile, batch: int, directions: int) -> int:
@@ -61,13 +62,16 @@ def choose_pass(
     backward: bool,
     gpu: Gpu,
     barred: Collection[str] = (),
+    split: bool = False,
 ) -> Pass | None:
     """The fewest launches and then the least time, among the kernels that are not `barred`."""
 
     def cost(choice: Pass) -> tuple[int, float]:
         return choice.launches(batch, directions), choice.microseconds(batch, directions, backward, gpu)
 
-    allowed = [choice for choice in choices(width, itemsize, backward, gpu) if choice.tile.name not in barred]
+    allowed = [
+        choice for choice in choices(width, itemsize, backward, gpu, split) if choice.tile.name not in barred
+    ]
     if any(
         isinstance(choice.tile, SoloTile | HopperTile) for choice in allowed
     ):  # quicker even in two launches
@@ -79,14 +83,14 @@ def choose_pass(
 
 
 @cache
-def choices(width: int, itemsize: int, backward: bool, gpu: Gpu) -> list[Pass]:
+def choices(width: int, itemsize: int, backward: bool, gpu: Gpu, split: bool = False) -> list[Pass]:
     tiles = [*_half_tiles(width, backward, gpu)] if itemsize == 2 and gpu != INTERPRETER else []
     if width <= 64:  # one program holds the whole layer
-        tiles.append(_portable(width, width, 16, itemsize, gpu))
+        tiles.append(_portable(width, width, 16, itemsize, gpu, split))
     else:
-        portable = [_portable(width, *shape, itemsize, gpu) for shape in _PORTABLE_SHAPES]
+        portable = [_portable(width, *shape, itemsize, gpu, split) for shape in _PORTABLE_SHAPES]
         resident = [tile for tile in portable if tile.programs <= gpu.multiprocessors]
-        tiles += resident or [_portable(width, 32, 32, itemsize, gpu, stepwise=True)]
+        tiles += resident or [_portable(width, 32, 32, itemsize, gpu, split, stepwise=True)]
     # Programs that wait for each other must all be resident: at most one to a multiprocessor.
     passes = [
         Pass(tile, gpu.multiprocessors // tile.programs if tile.waits else _GRID_ROWS) for tile in tiles
@@ -108,17 +112,17 @@ def _half_tiles(width: int, backward: bool, gpu: Gpu) -> Iterator[Tile]:
 
 
 def _portable(
-    width: int, units: int, rows: int, itemsize: int, gpu: Gpu, stepwise: bool = False
+    width: int, units: int, rows: int, itemsize: int, gpu: Gpu, split: bool, stepwise: bool = False
 ) -> PortableTile:
     room = gpu.shared_memory - 4 * units * rows * 4  # less the accumulator's trip between layouts
     column = (4 * units + rows) * itemsize  # bytes of weights and state for each term of the product
     # A plain fp32 `dot` is unrolled, so it stays short. The interpreter's cost is per operation.
-    tensor_cores = itemsize == 2 or gpu == INTERPRETER
+    tensor_cores = itemsize == 2 or split or gpu == INTERPRETER
     # With resident weights a step's whole state, and every block's address, pass through registers.
-    fits = column * width <= room and width <= 1024 and rows * width <= 16384
+    fits = column * width <= room and width <= 1024 and rows * width * (1 + split) <= 16384
     if tensor_cores and fits and not stepwise:
-        return PortableTile(width, units, rows, width & -width, 1)
+        return PortableTile(width, units, rows, min(width & -width, 64 if split else width), 1, split=split)
     depth = min(width, 256 // itemsize) if tensor_cores else 16
     while 2 * column * depth > room:
         depth //= 2
-    return PortableTile(width, units, rows, depth, min(4, room // (column * depth)), stepwise)
+    return PortableTile(width, units, rows, depth, min(4, room // (column * depth)), stepwise, split)

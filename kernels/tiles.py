@@ -107,6 +107,12 @@ class PortableTile:
     depth: int  # terms in one `dot`
     stages: int  # of the pipeline that streams the weights; 1 keeps them all on chip
     stepwise: bool = False  # one launch per step, where the programs cannot all be resident
+    split: bool = False  # fp32 as a high and a low fp16, in three products; forward only
+
+    @property
+    def for_inputs(self) -> "PortableTile":
+        """Of the input product, where operands are split. Its three stages take 96 KB."""
+        return PortableTile(self.width, 32, 128, 32, 3, split=True)
 
     @property
     def programs(self) -> int:

@@ -36,16 +36,6 @@ def as_stored(x: tl.tensor, dtype: tl.constexpr, SPLIT: tl.constexpr) -> tl.tens
 
 
 @triton.jit
-def store_halves(
-    At: tl.tensor, to_low: tl.tensor, x: tl.tensor, mask: tl.tensor, SPLIT: tl.constexpr
-) -> None:
-    high = x.to(At.dtype.element_ty)
-    tl.store(At, high, mask)
-    if SPLIT:
-        tl.store(At + to_low, x - high.to(tl.float32), mask)
-
-
-@triton.jit
 def locate(local: tl.tensor, first: tl.tensor, size: tl.tensor, padded: tl.tensor) -> tl.tuple:
     """For a chunk's rows: each one's group, its number among the caller's rows, and whether it is one."""
     group, within = (first + local) // padded, (first + local) % padded

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from prescient_fast.kernels.dot import store_halves
 from prescient_fast.kernels.head.halves import (
     HEADROOM,
     INFINITY,
@@ -10,7 +11,6 @@ from prescient_fast.kernels.head.halves import (
     SIDE,
     exponential,
     logit_unit,
-    store_halves,
 )
 from prescient_fast.kernels.head.losses import GAIN, SCALE, SHIFT, with_targets
 from prescient_fast.kernels.head.product import product_tile

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from prescient_fast.kernels.dot import store_halves
 from prescient_fast.kernels.head.halves import (
     BAND,
     RANGE_PARTS,
@@ -11,7 +12,6 @@ from prescient_fast.kernels.head.halves import (
     finite_size,
     locate,
     logit_unit,
-    store_halves,
     unit_for,
 )
 from prescient_fast.kernels.loops import loop

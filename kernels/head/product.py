@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from prescient_fast.kernels.dot import dot_of_halves
 from prescient_fast.kernels.head.halves import SIDE
 from prescient_fast.kernels.loops import loop
 
@@ -37,10 +38,8 @@ def product_tile(
         a = _load_block(A, a_pitch, 0, top, term, A_TURNED, TILE)
         b = _load_block(B, b_pitch, 0, left, term, B_TURNED, TILE).T
         if TILE.split:
-            # Tensor cores truncate their running sum, so it is kept short and takes the small terms first.
-            part = tl.dot(_load_block(A, a_pitch, a_low, top, term, A_TURNED, TILE), b)
-            part = tl.dot(a, _load_block(B, b_pitch, b_low, left, term, B_TURNED, TILE).T, part)
-            total += tl.dot(a, b, part)
+            low = _load_block(A, a_pitch, a_low, top, term, A_TURNED, TILE)
+            total += dot_of_halves(a, low, b, _load_block(B, b_pitch, b_low, left, term, B_TURNED, TILE).T)
         else:
             total = tl.dot(a, b, total)
     return total

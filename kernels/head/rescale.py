@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from prescient_fast.kernels.head.halves import BAND, SIDE, exponential, locate, store_halves, unit_for
+from prescient_fast.kernels.dot import store_halves
+from prescient_fast.kernels.head.halves import BAND, SIDE, exponential, locate, unit_for
 from prescient_fast.kernels.head.losses import GAIN, OWN_TERM, SCALE, SHIFT, with_targets
 from prescient_fast.kernels.loops import loop
 

@@ -59,7 +59,7 @@ def portable_backward(
     terms = tl.program_id(0) % TEAM * TERMS + tl.arange(0, TILE.depth)[None, :]
     outputs = reverse * H + tl.program_id(0) // TEAM * TEAM * U + tl.arange(0, TEAM * U)[:, None]
     weights = Weights + outputs * 4 * H + terms
-    held = hold_weights(weights, TERMS, TILE)
+    held = hold_weights(weights, 0, TERMS, TILE)
     DC = cells.state_gradients(tensors, timeline, sequences, units, LAYER)[1]
     dc = tl.load(DC, sequences < batch, 0.0)
     for done in loop(begin, end, num_stages=1):
@@ -70,7 +70,7 @@ def portable_backward(
         wait(Scratch, done * TILE.programs, TILE.waits)
         bound = bounds.load_bound(tensors, timeline, n, sequences)
         later_bound = bounds.load_bound(tensors, timeline, n + 1, sequences)
-        product = multiply(later, sequences < count, weights, held, TERMS, TILE)
+        product = multiply(later, sequences < count, weights, held, (0, 0), TERMS, TILE)
         if TILE.waits:
             product = _team_sum(product, Scratch, done, TILE)
         dh = bounds.receive(tensors, timeline, n, product, later_bound, sequences, units, LAYER, True)

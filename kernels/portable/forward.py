@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels import cells
+from prescient_fast.kernels.dot import store_halves
 from prescient_fast.kernels.flags import signal, wait
 from prescient_fast.kernels.gates import split_gates
 from prescient_fast.kernels.loops import loop
@@ -33,7 +34,8 @@ def portable_forward(
     terms = tl.arange(0, TILE.depth)[None, :]
     outputs = tl.arange(0, 4 * U)[:, None]
     weights = Weights + ((reverse * 4 + outputs // U) * H + tl.program_id(0) * U + outputs % U) * H + terms
-    held = hold_weights(weights, H, TILE)
+    lows = (tl.multiple_of(pitch // 2, 8), LAYER.directions * 4 * H * H)
+    held = hold_weights(weights, lows[1], H, TILE)
     bias = cells.load_bias(tensors, timeline, units, LAYER)
     c = tl.load(cells.carried_c(tensors, timeline, sequences, units, LAYER), sequences < batch, 0.0)
     for n in loop(begin, end, num_stages=1):
@@ -41,10 +43,10 @@ def portable_forward(
         row, count = step_rows(timeline, n)
         state = cells.state_at(Operands, pitch, row, timeline, LAYER) + (sequences * pitch + terms)
         wait(Scratch, n * TILE.programs, TILE.waits)
-        from_state = split_gates(multiply(state, sequences < count, weights, held, H, TILE))
+        from_state = split_gates(multiply(state, sequences < count, weights, held, lows, H, TILE))
         h, results = cells.forward_step(tensors, timeline, inputs, from_state, bias, c, units, LAYER, False)
         pointers, goes_on = cells.next_state(tensors, pitch, timeline, n, sequences, units, LAYER)
-        tl.store(pointers, h, goes_on)
+        store_halves(pointers, lows[0], h, goes_on, TILE.split)
         signal(Scratch, TILE.waits)
         c = cells.record_step(tensors, timeline, n, results, c, sequences, units, LAYER)
     if TILE.stepwise:

@@ -4,10 +4,18 @@ import triton
 import triton.language as tl
 
 from prescient_fast.kernels import ranges
+from prescient_fast.kernels.dot import store_halves
 from prescient_fast.kernels.staging import blocks
 from prescient_fast.kernels.staging.blocks import TERMS, dropped, either, load_rows
 from prescient_fast.kernels.staging.peaks import weight_scales
 from prescient_fast.kernels.timeline import locate, unsorted
+
+
+@triton.jit
+def _store(
+    pointers: tl.tensor, LOW: tl.constexpr, values: tl.tensor, mask: tl.tensor, C: tl.constexpr
+) -> None:
+    store_halves(pointers, LOW, values, mask, C.halves == 2)
 
 
 @triton.jit
@@ -25,13 +33,17 @@ def _stage_weights(parameters: tl.tuple, staged: tl.tuple, inverses: tl.tuple, C
         terms = across * TERMS + tl.arange(0, TERMS)[None, :]
         source = either(forward[0], backward[0], reverse) + own * C.inputs + terms
         values = tl.load(source, real & (terms < C.inputs), 0.0).to(tl.float32)
-        tl.store(staged[0] + rows * C.terms + terms, values * inverses[0], terms < C.terms)
+        _store(
+            staged[0] + rows * C.terms + terms, C.gates * C.terms, values * inverses[0], terms < C.terms, C
+        )
     else:
         terms = (across - blocks.input_blocks(C)) * TERMS + tl.arange(0, TERMS)[None, :]
         at, inside = own * C.hidden + terms, real & (terms < C.hidden)
         values = tl.load(either(forward[1], backward[1], reverse) + at, inside, 0.0).to(tl.float32)
         values = dropped(values, Kept, reverse * 4 * C.hidden * C.hidden + at, inside, gain)
-        tl.store(staged[1] + rows * C.width + terms, values * inverses[1], terms < C.width)
+        _store(
+            staged[1] + rows * C.width + terms, C.gates * C.width, values * inverses[1], terms < C.width, C
+        )
 
 
 @triton.jit
@@ -57,7 +69,7 @@ def _stage_state(
         if GIVEN:
             h, c = load_rows(initial[0], units, C.hidden) * inverse, load_rows(initial[1], units, C.hidden)
         h = tl.where(h == h, h, float("nan"))  # a user's NaN might be Relay's mark
-        tl.store(Before + units, h, inside)
+        _store(Before + units, C.total, h, inside, C)
         tl.store(Cs + units, c, inside)
         tl.store(Cs + carried + units, c, inside)
 
@@ -119,11 +131,13 @@ def stage_forward(
         columns = first + tl.arange(0, C.block_columns)[None, :]
         values = blocks.zeros(C) if X is None else load_rows(x, columns, C.inputs) * inverse
         values = tl.where(columns == C.terms, 1.0, values)
-        tl.store(Operands + rows * C.total + C.width + columns, values, live & (columns < C.between))
+        _store(
+            Operands + rows * C.pitch + C.width + columns, C.total, values, live & (columns < C.between), C
+        )
 
     for reverse in tl.static_range(tl.constexpr(C.directions)):
         begins = live & (is_last if reverse else is_first)
-        Before = Operands + rows * C.total + reverse * (C.total - C.width)
+        Before = Operands + rows * C.pitch + reverse * (C.total - C.width)
         if MARKS:
             for first in range(0, C.width, C.block_columns):
                 units = first + tl.arange(0, C.block_columns)[None, :]

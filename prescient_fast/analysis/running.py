@@ -11,7 +11,7 @@ from prescient_fast.errors import UserError
 from prescient_fast.model.language_model import LanguageModel
 from prescient_fast.model.storage import load
 from prescient_fast.ops.devices import choose_device
-from prescient_fast.ops.precision import strict_fp32
+from prescient_fast.ops.precision import split_fp32, strict_fp32
 
 ModelOrFolder = LanguageModel | Path | str
 
@@ -28,7 +28,12 @@ def inference(model: nn.Module, half: bool) -> Iterator[None]:
     device = next(model.parameters()).device
     model.eval()
     try:
-        with torch.no_grad(), strict_fp32(), torch.autocast(device.type, torch.bfloat16, enabled=half):
+        with (
+            torch.no_grad(),
+            strict_fp32(),
+            split_fp32(),
+            torch.autocast(device.type, torch.bfloat16, enabled=half),
+        ):
             yield
     finally:
         for module in training:

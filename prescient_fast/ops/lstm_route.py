@@ -10,7 +10,7 @@ from prescient_fast import gpu as gpus
 from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, requested_backend
 from prescient_fast.ops.first_use import can_check, first_use_obstacle
 from prescient_fast.ops.lstm_check import check_layers
-from prescient_fast.ops.precision import matmul_allows_tf32, matmul_sums_in_fp16
+from prescient_fast.ops.precision import matmul_allows_tf32, matmul_sums_in_fp16, splitting
 from prescient_fast.ops.stack import Call
 from prescient_fast.ops.step import step_obstacle, step_reason
 
@@ -35,6 +35,8 @@ routes: dict[Hashable, Route] = {}
 def choose_route(call: Call, device: torch.device, persistent: bool = False) -> Route:
     """With `persistent`, a recurrence kernel wherever one can run, even if something else is faster."""
     backend = requested_backend()
+    if splitting.allowed and call.dtype == torch.float32 and not (call.tf32 or call.gradients):
+        call = call._replace(split=True)
     mixed = call.dtype == torch.float32 and not call.tf32 and matmul_allows_tf32()
     key = (call, device, gpus.pretence, backend, persistent, mixed, matmul_sums_in_fp16())
     if (route := routes.get(key)) is None:
@@ -50,6 +52,7 @@ def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mi
     if obstacle := device_obstacle(device) or dtype_obstacle(device, call.dtype) or size_obstacle(call):
         return Route("torch", obstacle)
     precision = "TF32's precision in fp16 products" if call.tf32 else str(call.dtype)
+    precision += " as a high and a low fp16" * call.split
     if call.steps < _FEW_STEPS and not persistent and step_obstacle(call, device) is None:
         return Route("step", step_reason(call, device))
 
@@ -71,7 +74,8 @@ def _choose(call: Call, device: torch.device, persistent: bool, forced: bool, mi
 def size_obstacle(call: Call) -> str | None:
     if call.steps * call.batch * call.inputs == 0:
         return "the input is empty"
-    gates, terms = 4 * call.directions * (call.hidden + 128), max(call.inputs, call.hidden) + 128
+    gates = 4 * call.directions * (call.hidden + 128)
+    terms = (max(call.inputs, call.hidden) + 128) * (1 + call.split)
     scratch = 32 * gates * (call.batch + 128)  # the most that any kernel exchanges through
     sizes = (gates * terms, scratch, terms * (call.batch + 128), (call.steps + 2) * call.batch + 2048)
     if call.steps > _MOST_STEPS or any(size >= 2**31 for size in sizes):
@@ -89,13 +93,13 @@ def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> "Plan | N
     passes = []
     for backward in (False, True)[: 1 + call.gradients]:
         shape = (call.batch, padded_width(call.hidden), call.directions, itemsize)
-        if (chosen := choose_pass(*shape, backward, gpu, barred)) is None:
+        if (chosen := choose_pass(*shape, backward, gpu, barred, call.split)) is None:
             return None
         if call.directions == 1 and itemsize == 2:
             shape = (call.steps, call.batch, call.hidden, call.layers)
             chosen = choose_wavefront(chosen, *shape, backward, gpu, barred) or chosen
         passes.append(chosen)
-    return Plan(passes[0], passes[1] if call.gradients else None, call.tf32)
+    return Plan(passes[0], passes[1] if call.gradients else None, call.tf32 or call.split, 1 + call.split)
 
 
 def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:
@@ -106,6 +110,8 @@ def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:
     strict = call.dtype == torch.float32 and not call.tf32
     if strict and call.hidden <= _CUDNN_PERSISTENT_UNITS and not call.packed:
         return f"without TF32, cuDNN's persistent kernels are faster up to {_CUDNN_PERSISTENT_UNITS} units"
+    if call.split and call.steps > 1:
+        return None
     if strict and call.batch * call.directions * call.hidden**2 > _MOST_STRICT_WORK:
         return "without TF32, a step this large is arithmetic, at which cuDNN's products are faster"
     if call.steps < _FEW_STEPS and (

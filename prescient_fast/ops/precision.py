@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,6 +60,26 @@ def strict_fp32() -> Iterator[None]:
     finally:
         for backend, before in changed:
             backend.fp32_precision = before
+
+
+class _Splitting(threading.local):
+    allowed = False
+
+
+splitting = _Splitting()
+
+
+@contextlib.contextmanager
+def split_fp32() -> Iterator[None]:
+    """An LSTM without TF32 or gradients may multiply high and low fp16 halves, which have 22 bits.
+
+    That takes values whose sizes differ little within a row or a matrix, as a language model's do.
+    """
+    before, splitting.allowed = splitting.allowed, True
+    try:
+        yield
+    finally:
+        splitting.allowed = before
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:

@@ -63,6 +63,7 @@ class Call(NamedTuple):
     weight_dropout: bool = False
     reordered: bool = False  # packing has sorted the sequences
     wide_state: bool = False  # the state is fp32 and the products are not
+    split: bool = False  # fp32 without TF32, whose operands may be split in two fp16; the route sets it
 
     @staticmethod
     def of(sequences: Sequences, stack: Stack, tf32: bool, gradients: bool) -> "Call":

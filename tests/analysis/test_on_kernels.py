@@ -11,6 +11,7 @@ from prescient_fast.corpus.vocabulary import Vocabulary
 from prescient_fast.model.config import ModelConfig
 from prescient_fast.model.language_model import LanguageModel
 from tests.analysis.models import WORDS, ids_of, random_lines, stock_bits, stock_outputs, tiny_model
+from tests.emulator import emulated_gpu
 
 
 def test_the_kernels_give_the_states_that_torch_does(kernel_device, monkeypatch):
@@ -34,6 +35,15 @@ def test_the_kernels_score_shared_prefixes_and_changed_states_as_torch_does(kern
         wanted = score(model, lines, entropy=True, **options)
         for name in ("surprisal", "entropy"):
             np.testing.assert_allclose(found[name], wanted[name], atol=1e-4)
+
+
+def test_by_default_a_wide_layer_is_read_on_the_tensor_cores_at_full_precision():
+    model, lines = LanguageModel(ModelConfig(6, (140, 6)), Vocabulary(WORDS)).eval(), random_lines([12])
+    model.embedding.data *= 20
+    with emulated_gpu(90) as gpu:
+        states = extract(model, lines, layers=[1])["h1"]
+    assert {"input_product", "portable_forward"} <= {launch.name for launch in gpu.launches}
+    np.testing.assert_allclose(states, stock_outputs(model, ids_of(lines))[0][1:], atol=2e-7)
 
 
 @pytest.mark.gpu
