@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from triton.runtime import JITFunction, driver
 
+from prescient_fast.tapes.recorder import recording
+
 _TENSORS = (Tensor, torch.nn.Parameter)
 
 
@@ -22,8 +24,11 @@ class Launcher:
 
     def __call__(self, grid: tuple[int, ...], *arguments: Any) -> Any:
         """Returns the compiled kernel."""
+        if recording.recorder is not None:
+            return recording.recorder.launch(self, grid, arguments)
         if not isinstance(self.kernel, JITFunction):  # it is interpreted
-            return self.kernel[grid](*arguments, *self.constants, **self.options)
+            self.kernel[grid](*arguments, *self.constants, **self.options)
+            return None
         active, first = driver.active, arguments[0]
         device, wanted = active.get_current_device(), getattr(first, "base", first).get_device()
         if wanted not in (device, -1):
@@ -38,6 +43,10 @@ class Launcher:
             compiled.packed_metadata, None, None, None, *arguments, *self.constants,
         )  # fmt: skip
         return compiled
+
+    @staticmethod
+    def current_stream() -> int:
+        return driver.active.get_current_stream(driver.active.get_current_device())
 
 
 def kinds_of(arguments: Sequence[Any]) -> list[Any]:

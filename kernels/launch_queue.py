@@ -14,6 +14,7 @@ from triton.runtime import driver
 
 from prescient_fast.kernels.launch import Launcher, kinds_of
 from prescient_fast.kernels.layer import Region
+from prescient_fast.tapes.recorder import recording
 
 Variants = dict[Hashable, dict[tuple[Launcher, int], Any]]
 
@@ -27,7 +28,7 @@ class Queue:
             device = driver.active.get_current_device()
             self.stream = driver.active.get_current_stream(device)
             self.key = (device, settings, *kinds_of(arguments))
-            if known := variants.get(self.key):
+            if (known := variants.get(self.key)) and recording.recorder is None:
                 self.compiled, self.direct = known, True
 
     def launch(self, launcher: Launcher, x: int, y: int, *arguments: Any) -> None:

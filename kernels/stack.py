@@ -21,6 +21,7 @@ from prescient_fast.kernels.recurrence import Recurrence
 from prescient_fast.kernels.stack_backward import stack_backward
 from prescient_fast.kernels.table import device_table
 from prescient_fast.kernels.tile_rule import Plan
+from prescient_fast.tapes.player import Player, player_of
 
 
 class Options(NamedTuple):
@@ -62,6 +63,7 @@ class Layers:
         self.gains = [
             1 / (1 - share) if share < 1 else 0.0 for share in (options.dropout, options.weight_dropout)
         ]
+        self.strict = options.dtype == torch.float32 and not plan.scaled
         self.variants: Variants = {}
 
     @staticmethod
@@ -76,7 +78,19 @@ class Layers:
         self, timeline: Timeline, masks: Sequence[Any], inputs: Sequence[Any], overlap: Overlap | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The results, and each layer's `Saved` in a row if there is a backward pass."""
+        if overlap is not None or timeline.table is not None:  # a packed batch's sizes seldom repeat
+            return self._forward(inputs, masks, timeline, overlap)
+        return self.player("forward").run(self._forward, inputs, masks, timeline)
+
+    def player(self, way: str) -> Player:
+        setting = self.strict and torch.backends.cuda.matmul.fp32_precision  # see `product`
+        return player_of(self, way, setting)
+
+    def _forward(
+        self, inputs: Sequence[Any], masks: Sequence[Any], times: Any, overlap: Overlap | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
         (x, resets, h, c, *parameters), options, empty = inputs, self.options, torch.empty
+        timeline = Timeline(*times)
         run, *strides = strides_of(x, self.inputs)
         strides += () if resets is None else resets.stride()
         queue = Queue(self.variants, run, [*inputs, *masks, *timeline[:2], *strides])
@@ -117,13 +131,7 @@ class Layers:
 
         With a `lasting` overlap, those of the parameters may be unwritten until its owner finishes it.
         """
-        given = timeline, masks, inputs, saved, resets, upstream, needed
-        if lasting is not None:
-            return stack_backward(self, *given, lasting, True)
-        with Overlap() as overlap:
-            gradients = stack_backward(self, *given, overlap, False)
-            overlap.finish()
-        return gradients
+        return stack_backward(self, timeline, masks, inputs, saved, resets, upstream, needed, lasting)
 
     def saved_resets(self, timeline: Timeline, saved: Sequence[Tensor]) -> Tensor:
         """The forward pass's copy: (steps, batch), or one for each row if packed."""

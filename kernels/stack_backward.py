@@ -20,20 +20,37 @@ _WORTH_A_STREAM = 2**34  # multiplications in a layer's weight gradient: about 5
 
 def stack_backward(
     layers: "Layers", timeline: Timeline, masks: Sequence[Any], inputs: Sequence[Any],
-    saved: Sequence[Tensor], resets: bool, upstream: Sequence[Any], needed: Sequence[bool], overlap: Overlap,
-    more_follow: bool,
+    saved: Sequence[Tensor], resets: bool, upstream: Sequence[Any], needed: Sequence[bool],
+    lasting: Overlap | None,
 ) -> list[Tensor | None]:  # fmt: skip
-    """The parameters' gradients may be left to `overlap`: the first layer's only if `more_follow` it."""
+    passes, rows = layers.backward_passes, saved[0].shape[0]
+    later = tuple([
+        (passes[0].recurrence.chosen.leaves_room if layer else lasting is not None)
+        and rows * one.columns.weights >= _WORTH_A_STREAM
+        for layer, one in enumerate(passes)
+    ])  # fmt: skip
+    given = inputs, masks, timeline, saved, upstream, (layers, resets, tuple(needed), later)
+    if lasting is not None:
+        return _walk(*given, lasting)
+    if not any(later):
+        return layers.player("backward").run(_walk, *given) if timeline.table is None else _walk(*given)
+    with Overlap() as overlap:
+        gradients = _walk(*given, overlap)
+        overlap.finish()
+    return gradients
+
+
+def _walk(
+    inputs: Sequence[Any], masks: Sequence[Any], times: Any, saved: Sequence[Tensor], upstream: Sequence[Any],
+    settings: Sequence[Any], overlap: Overlap | None = None,
+) -> list[Tensor | None]:  # fmt: skip
+    """`later` says which layers leave their parameters' gradients to `overlap`."""
+    (layers, resets, needed, later), timeline, overlap = settings, Timeline(*times), overlap or Overlap()
     (x, _, h, c, *parameters), options, count = inputs, layers.options, layers.count
     outputs = count if options.every_layer else 1  # only these gradients may have any strides
     upstream = [*upstream[:outputs], *[t if t is None else t.contiguous() for t in upstream[outputs:]]]
     layouts = [(1,) if dy is None else strides_of(dy, layers.hidden) for dy in upstream[:outputs]]
     passes, wavefront, kept = layers.backward_passes, layers.backward_wavefront, layers.by_layer(masks)
-    rows, leaves_room = saved[0].shape[0], passes[0].recurrence.chosen.leaves_room
-    later = [
-        (leaves_room if layer else more_follow) and rows * one.columns.weights >= _WORTH_A_STREAM
-        for layer, one in enumerate(passes)
-    ]
     dtypes = x.dtype, h is None or (h.dtype, c.dtype), parameters[0].dtype
     queue = Queue(
         layers.variants, (*[layout[0] for layout in layouts], *dtypes, resets, *needed, *later),
@@ -61,7 +78,7 @@ def stack_backward(
     for layer in reversed(range(count)):
         if walked:
             queue.layer, one = layer, walked.pop()
-        elif leaves_room:
+        elif passes[layer].recurrence.chosen.leaves_room:
             one = stage(layer, dy)
             overlap.beside(partial(one.walk, queue))
         else:

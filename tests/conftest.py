@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from prescient_fast.tapes.player import player_of
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -28,6 +30,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_tapes():
+    """An earlier test's tape would go round whatever this one patches."""
+    player_of.cache_clear()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import prescient_fast
 PACKAGE = Path(prescient_fast.__file__).parent
 LAYERS = [  # each may import those before it
     {"errors", "files", "outputs", "tensor_files", "gpu"},
+    {"tapes"},
     {"kernels", "_extract"},
     {"ops"},
     {"nn"},

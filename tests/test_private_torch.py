@@ -15,6 +15,7 @@ from tests.test_package import MODULES, imports_of
 PURPOSES = {
     "torch._C._TorchDispatchModeKey.PROXY": "names the mode of make_fx, whose trace cannot hold a kernel",
     "torch._C._get_dispatch_mode": "finds that mode: see torch.fx.experimental.proxy_tensor.get_proxy_mode",
+    "torch._C._len_torch_dispatch_stack": "counts the modes at work: see _get_current_dispatch_mode",
     "torch._C._are_functorch_transforms_active": "tells vmap and grad: see torch.autograd.Function.apply",
     "torch._C._functorch.is_legacy_batchedtensor": "tells the gradients of is_grads_batched",
     "torch._C._is_any_autocast_enabled": "is a quick torch.is_autocast_enabled, which can replace it",
@@ -35,6 +36,7 @@ PURPOSES |= {
 }
 ATTRIBUTES = {
     "_flat_weights": "read the weights as nn.LSTM.forward now does",
+    "_flat_weights_names": "name the weights as nn.LSTM._init_flat_weights now does",
     "_update_flat_weights": "refresh replaced weights as nn.LSTM.forward now does",
     "_parameters": "read the weights with getattr, which is slower",
     "_forward_hooks": "find hooks where nn.Module.register_forward_hook now keeps them",

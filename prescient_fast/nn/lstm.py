@@ -1,6 +1,7 @@
 """The drop-in LSTM. Whatever we cannot do better, mistakes included, goes to torch's own `forward`."""
 
 import threading
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from prescient_fast.gpu import on_gpu
 from prescient_fast.nn.lstm_arguments import as_given, as_sequences, fit_together
+from prescient_fast.nn.lstm_inference import infer
 from prescient_fast.nn.routing import EXPORTED, MALFORMED, call_as_leaf, listeners, record, stock_twin
 from prescient_fast.ops.autograd import needs_gradient
 from prescient_fast.ops.backend import kernels_are_possible, recording_a_graph
@@ -32,6 +34,7 @@ class LSTM(nn.LSTM):
     """`torch.nn.LSTM` on fused kernels: the same arguments, parameters, state dict and results."""
 
     _as_torch = True  # whether torch's own `forward` computes the same
+    _settings = attrgetter(*nn.LSTM.__constants__, "training")  # all that a call reads besides the weights
 
     def forward(self, input: Any, hx: Any = None, resets: Any = None) -> Any:
         """Where `resets` is set, that sequence's state is zero before that step."""
@@ -50,16 +53,19 @@ class LSTM(nn.LSTM):
         as_torch = as_torch and request is None
         if as_torch and recording_a_graph():
             return super().forward(input, hx)
-        self._update_flat_weights()
-        if not fit_together(self, input, hx, wide_state=not self._as_torch):
-            return self._refuse_arguments(input, hx, as_torch)
-
-        sequences, state = as_sequences(input, hx, resets, self.batch_first)
-        result = self._run_layers(
-            sequences, state, self._layer_stack(sequences.x, state, request is not None), as_torch
-        )
-        if result is None:
+        compiling = torch.compiler.is_compiling()
+        if compiling or not self._weights_are_current():
+            self._update_flat_weights()
+        result = None if compiling else infer(self, input, hx, resets, request is not None)
+        if result is False and as_torch:
             return super().forward(input, hx)
+        if not result:
+            if not fit_together(self, input, hx, wide_state=not self._as_torch):
+                return self._refuse_arguments(input, hx, as_torch)
+            sequences, state = as_sequences(input, hx, resets, self.batch_first)
+            stack = self._layer_stack(sequences.x, state, request is not None)
+            if (result := self._run_layers(sequences, state, stack, as_torch)) is None:
+                return super().forward(input, hx)
         outputs, cells, last = as_given(result, input, self.batch_first)
         if request is not None:
             request.append(States(outputs, cells, last))
@@ -94,6 +100,10 @@ class LSTM(nn.LSTM):
         sequences, state = as_sequences(input, hx, resets, self.batch_first)
         path, reason, _ = route_of(sequences, state, self._layer_stack(sequences.x, state, False))
         return f"{path}: {reason}"
+
+    def _weights_are_current(self) -> bool:
+        """Quicker than torch's own test, but false wherever a weight is no plain parameter."""
+        return all(map(is_, map(self._parameters.get, self._flat_weights_names), self._flat_weights))
 
     def _layer_stack(self, x: Tensor, state: State | None, every_layer: bool) -> Stack:
         directions, dtype = 1 + self.bidirectional, _compute_dtype(x)

@@ -1,5 +1,6 @@
 """The language model's layer: an LSTM with DropConnect (Merity et al. 2018) and a state that stays wide."""
 
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ class WeightDropLSTM(LSTM):
     """Computes in autocast's own dtype, and returns its state in the dtype that it was given."""
 
     _as_torch = False
+    _settings = attrgetter(*LSTM.__constants__, "training", "weight_dropout")
     weight_dropout = 0.0  # the share of recurrent weights dropped in training
     myopic = False  # no gradient passes from a step to the one before
 

@@ -3,6 +3,9 @@
 The softmax is stored once, unnormalised, and each row's factor goes into the products' small operands.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,6 +19,7 @@ from prescient_fast.ops.head_launches import Pass, sum_columns
 from prescient_fast.ops.head_operands import Operands
 from prescient_fast.ops.head_pass import Gradients, Wanted
 from prescient_fast.ops.head_reference import Losses, Targets
+from prescient_fast.tapes.player import player_of
 
 _TOTALS = Launcher(head_totals_kernel, num_warps=8)
 _FINISH = Launcher(gradients.head_finish_kernel)
@@ -26,6 +30,14 @@ def run_on_kernels(
     precision: str, dtype: torch.dtype | None,  # of the total; None if only the rows' losses matter
 ) -> tuple[Losses, Gradients]:  # fmt: skip
     """The losses, and the total's gradients in the form that `finish` takes."""
+    given = (x, weight, biases, wanted, precision, dtype)
+    own = (targets.words, tuple(targets.group_weights), *targets[2:4], *map(in_memory, targets[4:]))
+    losses, early = player_of("head", weight.shape).run(_run, given, own)
+    return Losses(*losses), early
+
+
+def _run(given: Sequence[Any], own: Sequence[Any]) -> tuple[Any, Gradients]:
+    (x, weight, biases, wanted, precision, dtype), targets = given, Targets(*own)
     head = Pass(Operands(x, weight, biases, targets, precision), targets, wanted)
     operands = head.operands
     for first in range(0, operands.rows, head.step):
@@ -35,7 +47,7 @@ def run_on_kernels(
         total, parts = x.new_empty((), dtype=dtype), operands.floats(operands.groups)
         sizes = operands.groups, operands.size
         _TOTALS((1,), head.losses, head.row_weights, operands.group_factors, parts, total, *sizes)
-    return Losses(total, parts, head.losses), (head.dx, head.sums, head.units)
+    return (total, parts, head.losses), (head.dx, head.sums, head.units)
 
 
 def finish(early: Gradients, upstream: Tensor | None, wanted: Wanted, shape: tuple[int, ...]) -> Gradients:

@@ -13,7 +13,6 @@ from prescient_fast.kernels.head.product import head_product_kernel
 from prescient_fast.kernels.head.rescale import head_rescale_kernel
 from prescient_fast.kernels.head.tile import BAND, SIDE
 from prescient_fast.kernels.launch import Launcher
-from prescient_fast.ops.autograd import in_memory
 from prescient_fast.ops.head_operands import Chunk, Operands
 from prescient_fast.ops.head_pass import MB, SMALLEST_CHUNK, WORKSPACE, Wanted, rows_in_a_chunk
 from prescient_fast.ops.head_reference import Targets
@@ -36,7 +35,7 @@ class Pass:
     def __init__(self, operands: Operands, targets: Targets, wanted: Wanted) -> None:
         self.operands, self.stores, x, tile = operands, any(wanted), operands.x, operands.tile
         self.twice = tile.scaled and not tile.split and wanted.biases is not None  # see the second pass
-        optional = (None if tensor is None else in_memory(tensor).contiguous() for tensor in targets[4:])
+        optional = (None if tensor is None else tensor.contiguous() for tensor in targets[4:])
         self.row_weights, self.smoothing, self.spread = optional
         self.bias_start, self.columns = sum_columns(operands.width, operands.groups, wanted)
         self.losses = operands.floats(x.shape[0])

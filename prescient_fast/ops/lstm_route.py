@@ -10,7 +10,13 @@ from prescient_fast import gpu as gpus
 from prescient_fast.ops.backend import device_obstacle, dtype_obstacle, requested_backend
 from prescient_fast.ops.first_use import can_check, first_use_obstacle
 from prescient_fast.ops.lstm_check import check_layers
-from prescient_fast.ops.precision import matmul_allows_tf32, matmul_sums_in_fp16, splitting
+from prescient_fast.ops.precision import (
+    autocast_dtype,
+    matmul_allows_tf32,
+    matmul_sums_in_fp16,
+    splitting,
+    tf32_in_lstm,
+)
 from prescient_fast.ops.stack import Call
 from prescient_fast.ops.step import step_obstacle, step_reason
 
@@ -30,6 +36,13 @@ class Route(NamedTuple):
 
 
 routes: dict[Hashable, Route] = {}
+
+
+def route_settings(x: torch.Tensor) -> Hashable:
+    """Everything outside a call's arguments, and besides the GPU, that decides its dtypes or its route."""
+    autocast = torch._C._is_any_autocast_enabled() and (autocast_dtype(x), torch.backends.cudnn.enabled)
+    fp32 = x.dtype == torch.float32 and (tf32_in_lstm(x), matmul_allows_tf32(), splitting.allowed)
+    return requested_backend(), autocast, fp32, matmul_sums_in_fp16()
 
 
 def choose_route(call: Call, device: torch.device, persistent: bool = False) -> Route:
