@@ -1,7 +1,8 @@
-"""Reading prompts, and then one word at a time, with the model's own forward pass."""
+"""Reading prompts, and then one word at a time."""
 
 import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from torch import Tensor
 
 from prescient_fast.analysis.patches import Patch, Patched, eos_symbol
 from prescient_fast.gpu import aligned
-from prescient_fast.model.language_model import LanguageModel, LayerStates, RunLayer
-from prescient_fast.nn.weight_drop import WeightDropLSTM
+from prescient_fast.model.language_model import LanguageModel, RunLayer
 from prescient_fast.ops.backend import kernels_are_possible
 from prescient_fast.ops.precision import autocast_dtype, fit
 from prescient_fast.ops.stack import State
+
+_WEIGHTS = attrgetter("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
 
 class Decoder:
@@ -28,11 +30,11 @@ class Decoder:
             fit(model.output_weight, (words, width), dtype),
             fit(model.output_bias, (words,), dtype),
         )
-        self.run_layer: RunLayer = Patched(patches, eos_symbol(patches, model.vocabulary.eos)[None, :, 1:])
-        if not (
-            patches or self.has_hooks() or kernels_are_possible(model.embedding) or dtype != torch.float32
-        ):
-            self.run_layer = _as_cell
+        self.run_layer = Patched(patches, eos_symbol(patches, model.vocabulary.eos)[None, :, 1:])
+        self.cells: list[tuple[Tensor, ...]] = []
+        plain = type(model) is LanguageModel and not (patches or model.training or self.has_hooks())
+        if plain and dtype == torch.float32 and not kernels_are_possible(model.embedding):
+            self.cells = [*map(_WEIGHTS, model.layers)]
 
     def read(self, prompts: Sequence[np.ndarray]) -> tuple[Tensor, list[State]]:
         """The features and the state at the end of each prompt. One that is repeated is read once."""
@@ -57,10 +59,18 @@ class Decoder:
 
     def step(self, words: Tensor, state: list[State]) -> Tensor:
         """The features after `words`. `state` moves on in place."""
-        return self._advance(words[None], state, self.run_layer)
+        if not self.cells:
+            return self._advance(words[None], state, self.run_layer)
+        # A CPU has no graph to replay, and a small model's step takes less time than calling its modules.
+        x, outputs = self.model.embedding.index_select(0, words), []
+        for number, weights in enumerate(self.cells):
+            x, _ = state[number] = torch.lstm_cell(x, state[number], *weights)
+            outputs.append(x)
+        return x if self.model.predictor is None else self.model.read_out(outputs, x)[0]
 
     def logits(self, features: Tensor) -> Tensor:
-        return F.linear(features, self.weight, self.bias)[:, : len(self.model.vocabulary)].float()
+        logits = F.linear(features, self.weight, self.bias)
+        return logits if logits.dtype == torch.float32 else logits[:, : len(self.model.vocabulary)].float()
 
     def has_hooks(self) -> bool:
         """They are Python, which a replayed graph would leave out."""
@@ -77,10 +87,3 @@ class Decoder:
         for old, new in zip(itertools.chain(*state), itertools.chain(*reading.state), strict=True):
             old.copy_(new)
         return reading.features[-1]
-
-
-def _as_cell(number: int, layer: WeightDropLSTM, x: Tensor, state: State, with_cells: bool) -> LayerStates:
-    """A CPU has no graph to replay, and a small layer's step takes less time than calling its module."""
-    weights = (getattr(layer, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
-    h, c = torch.lstm_cell(x[0], state, *weights)
-    return LayerStates(h[None], None, (h, c))

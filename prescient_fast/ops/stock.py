@@ -23,6 +23,8 @@ _UNITS_TO_WALK = 4096
 def stock_stack(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
     one_step = sequences.batch_sizes is None and sequences.x.shape[0] == 1
     run = _run_one_step if one_step and _suits_the_cell(stack) else _run_layers
+    if not one_step and _is_plain(sequences, state, stack):
+        run = _run_plain
     if torch.compiler.is_compiling() and not one_step and not recording_a_graph():
         # The mask decides the shapes, and the compiler unrolls torch's LSTM or fails in its backward pass.
         run = torch.compiler.disable(run)
@@ -74,6 +76,27 @@ def _run_one_step(sequences: Sequences, state: State | None, stack: Stack) -> St
     if stack.every_layer:
         return StackResult(tuple(h[None] for h in hs), tuple(c[None] for c in cs), last)
     return StackResult((h.unsqueeze(0),), (), last)
+
+
+def _is_plain(sequences: Sequences, state: State | None, stack: Stack) -> bool:
+    """Whether this is one layer on a CPU that torch's LSTM can take as it is, but for DropConnect."""
+    (x, batch_sizes, _, resets), (weights, *others) = sequences, stack.weights
+    if others or stack.every_layer or not x.is_cpu or batch_sizes is not None or resets is not None:
+        return False
+    dtypes = {t.dtype for t in (x, *(state or ()), *weights) if t is not None}
+    return dtypes == {stack.dtype} == {stack.state_dtype} and not transform_obstacle()
+
+
+def _run_plain(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
+    """The language model's layers. A small one would feel the views and copies of `_run_layers`."""
+    (weights,), state = stack.weights, state or _initial_state(sequences, None, stack)
+    if stack.weight_dropout:
+        weights = weights._replace(recurrent=F.dropout(weights.recurrent, stack.weight_dropout))
+    given, biased = [w for w in weights if w is not None], weights.input_bias is not None
+    output, h, c = torch.lstm(
+        sequences.x, state, given, biased, 1, 0.0, torch.is_grad_enabled(), False, False
+    )
+    return StackResult((output,), (), (h, c))
 
 
 def _run_layers(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
