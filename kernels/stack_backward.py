@@ -49,6 +49,9 @@ def _walk(
     (x, _, h, c, *parameters), options, count = inputs, layers.options, layers.count
     outputs = count if options.every_layer else 1  # only these gradients may have any strides
     upstream = [*upstream[:outputs], *[t if t is None else t.contiguous() for t in upstream[outputs:]]]
+    if layers.backward_wavefront and (cells := [t for t in upstream[outputs:-2] if t is not None]):
+        # Its layers share their code, so all have a gradient of their cells or none has.
+        upstream[outputs:-2] = [torch.zeros_like(cells[0]) if t is None else t for t in upstream[outputs:-2]]
     layouts = [(1,) if dy is None else strides_of(dy, layers.hidden) for dy in upstream[:outputs]]
     passes, wavefront, kept = layers.backward_passes, layers.backward_wavefront, layers.by_layer(masks)
     dtypes = x.dtype, h is None or (h.dtype, c.dtype), parameters[0].dtype

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch._C._dynamo import eval_frame
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,6 +15,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def constant_when_compiled(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, which would take seconds to import the compiler."""
     vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def never_compiled(function: Function) -> Function:
+    """Where it runs between compiled graphs, `torch.compiler.disable`, again without that import."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function
 
 

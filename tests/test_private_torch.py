@@ -15,6 +15,7 @@ from tests.test_package import MODULES, imports_of
 PURPOSES = {
     "torch._C._TorchDispatchModeKey.PROXY": "names the mode of make_fx, whose trace cannot hold a kernel",
     "torch._C._get_dispatch_mode": "finds that mode: see torch.fx.experimental.proxy_tensor.get_proxy_mode",
+    "torch._C._dynamo.eval_frame": "keeps the compiler out of a function: see _dynamo.eval_frame.skip_code",
     "torch._C._len_torch_dispatch_stack": "counts the modes at work: see _get_current_dispatch_mode",
     "torch._C._are_functorch_transforms_active": "tells vmap and grad: see torch.autograd.Function.apply",
     "torch._C._functorch.is_legacy_batchedtensor": "tells the gradients of is_grads_batched",

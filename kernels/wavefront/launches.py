@@ -14,8 +14,8 @@ from prescient_fast.kernels.wavefront.programs import wavefront_backward, wavefr
 
 
 def _by_layer(rows: Iterable[Sequence[Any]]) -> list[Any]:
-    """A tuple for each column of `rows`, or None for one that holds None."""
-    return [None if column[0] is None else column for column in zip(*rows, strict=True)]
+    """A tuple for each column of `rows`, or None for one that holds only None."""
+    return [None if all(a is None for a in column) else column for column in zip(*rows, strict=True)]
 
 
 class Wavefront:

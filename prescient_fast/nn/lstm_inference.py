@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from prescient_fast.gpu import never_compiled
 from prescient_fast.nn.lstm_arguments import as_sequences, fit_together
 from prescient_fast.ops.backend import kernels_are_possible, recording_a_graph, transform_obstacle
 from prescient_fast.ops.lstm import on_kernels
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from prescient_fast.nn.lstm import LSTM
 
 
+@never_compiled
 def infer(lstm: "LSTM", input: Any, hx: Any, resets: Any, every_layer: bool) -> Any:
     """A `StackResult`'s parts. False if the call is for torch or malformed, and None if of another kind."""
     if type(input) is not Tensor or torch.is_grad_enabled() or not kernels_are_possible(input):

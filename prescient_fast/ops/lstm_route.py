@@ -12,6 +12,7 @@ from prescient_fast.ops.first_use import can_check, first_use_obstacle
 from prescient_fast.ops.lstm_check import check_layers
 from prescient_fast.ops.precision import (
     autocast_dtype,
+    autocasting,
     matmul_allows_tf32,
     matmul_sums_in_fp16,
     splitting,
@@ -40,7 +41,7 @@ routes: dict[Hashable, Route] = {}
 
 def route_settings(x: torch.Tensor) -> Hashable:
     """Everything outside a call's arguments, and besides the GPU, that decides its dtypes or its route."""
-    autocast = torch._C._is_any_autocast_enabled() and (autocast_dtype(x), torch.backends.cudnn.enabled)
+    autocast = autocasting(x) and (autocast_dtype(x), torch.backends.cudnn.enabled)
     fp32 = x.dtype == torch.float32 and (tf32_in_lstm(x), matmul_allows_tf32(), splitting.allowed)
     return requested_backend(), autocast, fp32, matmul_sums_in_fp16()
 

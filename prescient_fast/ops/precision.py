@@ -84,16 +84,16 @@ def split_fp32() -> Iterator[None]:
 
 def autocast_dtype(x: Tensor) -> torch.dtype:
     """The dtype in which a matrix product would take `x`."""
-    if _autocasting(x) and x.is_floating_point() and x.dtype != torch.float64:
+    if autocasting(x) and x.is_floating_point() and x.dtype != torch.float64:
         return torch.get_autocast_dtype(x.device.type)
     return x.dtype
 
 
 def no_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
-    return torch.autocast(x.device.type, enabled=False) if _autocasting(x) else contextlib.nullcontext()
+    return torch.autocast(x.device.type, enabled=False) if autocasting(x) else contextlib.nullcontext()
 
 
-def _autocasting(x: Tensor) -> bool:
+def autocasting(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(
         "cuda" if x.is_cuda else "cpu" if x.is_cpu else x.device.type
     )

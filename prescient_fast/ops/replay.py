@@ -1,14 +1,14 @@
 """Running the same GPU work again without its Python and launch costs."""
 
-import gc
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+from prescient_fast.tapes.recorder import no_collecting
 
 WARM_UP_CALLS = 2  # compile kernels and create library handles, which a capture may not do
 
@@ -37,21 +37,9 @@ def replayable(step: Callable[[], None], changed: Sequence[Tensor]) -> Callable[
         for tensor in changed:
             tensor.detach().copy_(before.pop(0))
         # In the global mode, a data loader that pins memory in its own thread would break the capture.
-        with _no_collecting(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        with no_collecting(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             step()
     return graph.replay
-
-
-@contextmanager
-def _no_collecting() -> Iterator[None]:
-    """The collector might free an earlier graph, and that would invalidate the capture."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _own_stream(graph: torch.cuda.CUDAGraph, device: torch.device) -> torch.cuda.Stream:

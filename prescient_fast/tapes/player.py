@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from prescient_fast import gpu
-from prescient_fast.tapes.recorder import Recorder, Tape, recording
+from prescient_fast.tapes.recorder import Recorder, Tape, no_collecting, recording
 
 _WORTH_A_TAPE = 3  # runs, and one more for each tape that there is: recording costs as much as ten
 _MOST_TAPES = 128
@@ -22,6 +22,7 @@ class Player:
         self.tapes: dict[Hashable, Tape | None] = {}
         self.counts: dict[Hashable, int] = {}
 
+    @gpu.never_compiled
     def run(self, work: Callable[..., Any], *groups: Sequence[Any]) -> Any:
         """`work(*groups)`, whose very first argument is a tensor on the device that it uses.
 
@@ -46,7 +47,7 @@ class Player:
                 return tape(*groups)
         if gpu.capturing(x.device) or not self._is_due(key):  # a capture puts off the checks on first use
             return work(*groups)
-        with Recorder(groups) as recorder:
+        with no_collecting(), Recorder(groups) as recorder:
             results = work(*recorder.groups)
         self.tapes[key] = recorder.tape(results)
         return results

@@ -1,7 +1,9 @@
 """Writes down some work's calls of torch and its launches as straight-line Python: a tape."""
 
+import gc
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +24,18 @@ class _Recording(threading.local):
 
 
 recording = _Recording()
+
+
+@contextmanager
+def no_collecting() -> Iterator[None]:
+    """What finalisers do would end up on a tape, and freeing a CUDA graph invalidates another's capture."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _Place(NamedTuple):
@@ -86,6 +100,7 @@ class Recorder(TorchFunctionMode):
         if not self._has_stream:
             self._lines.append(f"stream = {self._text(launcher.current_stream)}()")
             self._has_stream = True
+        self._text(kernel)  # the tape holds it, as Triton unloads a kernel that nothing does
         given = kernel.function, kernel.packed_metadata, None, None, None, *arguments, *launcher.constants
         texts = [*map(str, (*grid, 1, 1)[:3]), "stream", *[self._text(one, address=True) for one in given]]
         self._lines.append(f"{self._text(kernel.run)}({','.join(texts)})")

@@ -176,6 +176,18 @@ def test_products_keep_their_dtype_under_autocast(played):
     assert_played_alike(H100, call, played, 1)
 
 
+@torch.no_grad()
+def test_a_tape_is_recorded_and_played_between_compiled_graphs(played):
+    stock, ours = torch.nn.LSTM(9, 20), prescient_fast.LSTM(9, 20)
+    ours.load_state_dict(stock.state_dict())
+    compiled = torch.compile(lambda x: ours(x * 2)[0] + 1, backend="aot_eager")
+    with emulated_gpu(H100):
+        for x in torch.randn(5, 9, 3, 9):
+            torch.testing.assert_close(compiled(x), stock(x * 2)[0] + 1, atol=2e-3, rtol=0)
+    torch.compiler.reset()
+    assert len(played) == 2
+
+
 def test_selective_checkpointing_sees_the_same_operations_twice(played):
     lstm, x = prescient_fast.LSTM(9, 20), torch.randn(9, 3, 9, requires_grad=True)
     kept = [torch.ops.aten.mm.default]

@@ -79,6 +79,20 @@ def test_fp32_keeps_its_range(margin, upstream, weights):
         )
 
 
+@pytest.mark.parametrize("chosen", [[5], [2, 3], [0]], ids=["top cells", "output and bottom cells", "bottom"])
+def test_a_loss_on_some_layers_results_only(margin, chosen):
+    def results(*given):
+        found = with_resets(torch.zeros(11, 5, dtype=torch.bool))(*given)
+        return {name: found[name] for name in chosen}
+
+    stock, x, state = whole_case(20)
+    for name, weight in stock.named_parameters():
+        weight.requires_grad = chosen != [0] or name.endswith("l0")
+    with emulated_gpu(H100) as emulated:
+        assert_accurate(lstm_errors(stock, x, state, results=results))
+    assert walks_of(emulated) == BOTH
+
+
 def test_a_nan_stays_in_its_sequence(margin):
     stock, x, state = whole_case(20)
     spoiled = torch.cat([torch.arange(size) for size in x.batch_sizes]) == 2
