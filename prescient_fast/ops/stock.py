@@ -18,6 +18,7 @@ from prescient_fast.ops.stock_walk import walk
 
 # From this many units a step, a CPU takes less time to walk than to compute the gates again for the cells.
 _UNITS_TO_WALK = 4096
+_UNITS_TO_WALK_RESETS = 32768  # and from this many for each thread, less than to train on segments
 
 
 def stock_stack(sequences: Sequences, state: State | None, stack: Stack) -> StackResult:
@@ -166,4 +167,6 @@ def _should_walk(x: Tensor, steps: int, ragged: bool, stack: Stack) -> bool:
     if steps == 1:
         return stack.state_dtype != stack.dtype  # a loop of such calls would round c at every step
     units = stack.weights[0].recurrent.shape[0] // 4
+    if ragged and x.is_cpu and x.dim() == 3 and torch.is_grad_enabled() and not stack.every_layer:
+        return x.shape[1] * units >= _UNITS_TO_WALK_RESETS * torch.get_num_threads()
     return stack.every_layer and x.is_cpu and x.shape[:-1].numel() * units >= _UNITS_TO_WALK * steps
