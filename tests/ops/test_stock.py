@@ -127,7 +127,8 @@ def test_a_reset_at_one_step_splits_torchs_own_lstm(step):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
-    ("packed", "every_layer", "batch"), [(False, False, 8), (True, True, 8), (False, True, 64)]
+    ("packed", "every_layer", "batch"),
+    [(False, False, 8), (True, True, 8), (False, True, 64), (False, False, 1024)],
 )
 def test_the_accuracy_rule_against_a_loop_of_one_step_calls(device, dtype, packed, every_layer, batch):
     arguments = case(64, batch, 0.02, packed, 64, dtype, device, every_layer=every_layer)
