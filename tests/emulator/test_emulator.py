@@ -96,6 +96,21 @@ def test_pairs_of_halves_are_compared():
 
 
 @triton.jit
+def paired(X, Y):
+    at = tl.arange(0, 256)
+    pairs: tl.constexpr = "{ .reg .b32 sum; add.s16x2 sum, $1, $2; max.s16x2 $0, sum, $2; }"
+    x, y = tl.load(X + at), tl.load(X + 256 + at)
+    tl.store(Y + at, tl.inline_asm_elementwise(pairs, "=r,r,r", [x, y], tl.int16, True, 2))
+
+
+def test_pairs_of_short_integers_carry_nothing_between_them():
+    x, y = torch.randint(-(2**15), 2**15, (2, 256), dtype=torch.int16), torch.zeros(256, dtype=torch.int16)
+    with emulated_gpu():
+        paired[(1,)](x, y)
+    assert torch.equal(y, torch.maximum(x[0] + x[1], x[1]))
+
+
+@triton.jit
 def faulty(X, FAULT: tl.constexpr):
     at = tl.arange(0, 512)
     if FAULT == "illegal":

@@ -5,6 +5,11 @@
 struct Arithmetic : Decoder {
   template <class F>
   Action integer(F f) const {
+    if (t.count == 2)
+      return lanewise([f, t = t](u64 a, u64 b, u64, u64) {
+        auto half = [&](int s) { return (u64(f(t.widen(a >> s), t.widen(b >> s), 0)) & t.mask()) << s; };
+        return half(0) | half(t.bits);
+      });
     return lanewise([f, t = t](u64 a, u64 b, u64 c, u64) { return u64(f(t.widen(a), t.widen(b), c)); });
   }
   template <class F>
@@ -54,7 +59,7 @@ struct Arithmetic : Decoder {
            Type('t', 32).value(Type('t', 32).rounded(std::tanh(a))));  // the worst that PTX allows: 11 bits
       return {};
     }
-    if (has("cc") || has("sat") || t.count > 1) return {};
+    if (has("cc") || has("sat") || (t.count > 1 && op != "add" && op != "min" && op != "max")) return {};
     bool sign = t.kind == 's', relu = has("relu"), has_shift = has("shiftamt");
     int high = has("hi") ? t.bits : 0;
     auto wide = [=](i64 x) { return sign ? __int128(x) : __int128(u64(x)); };
