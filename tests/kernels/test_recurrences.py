@@ -90,25 +90,26 @@ def test_packed_fp32_in_both_directions_with_resets_and_cells(family, where):
     assert kernels_of(emulated) == {f"{family}_forward", f"{family}_backward"}
 
 
-@pytest.mark.parametrize("size", ["gradients of 1e-25", "gradients of 1e20", "weights", "inputs", "state"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_fp32_keeps_its_range(family, size):
-    gpu, (stock, x, (h, c)) = whole_case(family)
-    upstream, mask = 1.0, torch.zeros(5, h.shape[1], dtype=torch.bool)
+def stretched(size, stock, x, state):
+    """The case with huge "weights", "inputs" or "state", and whatever they are multiplied by as tiny."""
     for name, weight in stock.named_parameters():
         weight.data *= {
             ("weights", "weight_ih"): 1e9,
             ("inputs", "weight_ih"): 1e-9,
             ("state", "weight_hh"): 1e-7,
         }.get((size, name[:9]), 1)
-    if size == "state":
-        h, c = h * 1e7, c * 1e4
-    elif size.startswith("gradients"):
-        upstream = float(size.split()[-1])
-    else:
-        x.data.mul_(1e-9 if size == "weights" else 1e9)
+    x.data.mul_({"weights": 1e-9, "inputs": 1e9}.get(size, 1))
+    return stock, x, (state[0] * 1e7, state[1] * 1e4) if size == "state" else state
+
+
+@pytest.mark.parametrize("size", ["gradients of 1e-25", "gradients of 1e20", "weights", "inputs", "state"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_fp32_keeps_its_range(family, size):
+    gpu, case = whole_case(family)
+    upstream = float(size.split()[-1]) if size.startswith("gradients") else 1.0
+    mask = torch.zeros(5, FAMILIES[family][1], dtype=torch.bool)
     with emulated_gpu(gpu):
-        assert_accurate(lstm_errors(stock, x, (h, c), upstream, with_resets(mask)))
+        assert_accurate(lstm_errors(*stretched(size, *case), upstream, with_resets(mask)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

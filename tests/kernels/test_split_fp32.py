@@ -11,7 +11,7 @@ from prescient_fast.nn.parity import Errors, relative_error
 from prescient_fast.ops.precision import split_fp32, strict_fp32
 from tests.accuracy import assert_accurate, lstm_case, uneven
 from tests.emulator import emulated_gpu
-from tests.kernels.test_recurrences import with_resets
+from tests.kernels.test_recurrences import stretched, with_resets
 
 H100, RTX = KNOWN["H100"], KNOWN["RTX 3090"]
 pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
@@ -28,10 +28,6 @@ def split_errors(stock, x, state, results=results_of):
     with strict_fp32(), split_fp32():
         runs = [results(module, x, state) for module in (prescient_fast.convert(copy.deepcopy(stock)), stock)]
     return {name: Errors(*(relative_error(run[name], exact[name]) for run in runs)) for name in exact}
-
-
-def whole_case():
-    return lstm_case(5, 5, 9, 140, lengths=uneven(5, 5), bidirectional=True)
 
 
 @pytest.mark.parametrize(
@@ -56,17 +52,9 @@ def test_a_dense_layer_meets_the_accuracy_rule_in_any_order_of_warps(gpu, batch,
 
 @pytest.mark.parametrize("size", ["usual", "weights", "inputs", "state"])
 def test_packed_in_both_directions_with_resets_and_cells_over_fp32s_range(size):
-    stock, x, (h, c) = whole_case()
-    for name, weight in stock.named_parameters():
-        weight.data *= {
-            ("weights", "weight_ih"): 1e9,
-            ("inputs", "weight_ih"): 1e-9,
-            ("state", "weight_hh"): 1e-7,
-        }.get((size, name[:9]), 1)
-    x.data.mul_({"weights": 1e-9, "inputs": 1e9}.get(size, 1))
-    state = (h * 1e7, c * 1e4) if size == "state" else (h, c)
+    case = stretched(size, *lstm_case(5, 5, 9, 140, lengths=uneven(5, 5), bidirectional=True))
     with emulated_gpu(RTX) as emulated:
-        assert_accurate(split_errors(stock, x, state, with_resets(torch.rand(5, 5) < 0.3)))
+        assert_accurate(split_errors(*case, with_resets(torch.rand(5, 5) < 0.3)))
     assert "input_product" in [launch.name for launch in emulated.launches]
 
 
