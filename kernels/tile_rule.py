@@ -119,7 +119,7 @@ def _portable(
     # A plain fp32 `dot` is unrolled, so it stays short. The interpreter's cost is per operation.
     tensor_cores = itemsize == 2 or split or gpu == INTERPRETER
     # With resident weights a step's whole state, and every block's address, pass through registers.
-    fits = column * width <= room and width <= 1024 and rows * width * (1 + split) <= 16384
+    fits = column * width <= room and width < 1024 and rows * width * (1 + split) <= 16384
     if tensor_cores and fits and not stepwise:
         return PortableTile(width, units, rows, min(width & -width, 64 if split else width), 1, split=split)
     depth = min(width, 256 // itemsize) if tensor_cores else 16
