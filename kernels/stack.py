@@ -4,7 +4,7 @@ Its inputs are x, the resets, h, c and the parameters. Its results are the last 
 layer's output and then each one's cells, followed by the last h and c.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from prescient_fast.kernels.recurrence import Recurrence
 from prescient_fast.kernels.stack_backward import stack_backward
 from prescient_fast.kernels.table import device_table
 from prescient_fast.kernels.tile_rule import Plan
-from prescient_fast.tapes.player import Player, player_of
+from prescient_fast.tapes.player import player_of
 
 
 class Options(NamedTuple):
@@ -78,13 +78,16 @@ class Layers:
         self, timeline: Timeline, masks: Sequence[Any], inputs: Sequence[Any], overlap: Overlap | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The results, and each layer's `Saved` in a row if there is a backward pass."""
-        if overlap is not None or timeline.table is not None:  # a packed batch's sizes seldom repeat
+        if overlap is not None:
             return self._forward(inputs, masks, timeline, overlap)
-        return self.player("forward").run(self._forward, inputs, masks, timeline)
+        return self.play(self._forward, inputs, masks, timeline)
 
-    def player(self, way: str) -> Player:
+    def play(self, work: Callable[..., Any], inputs: Any, masks: Any, timeline: Timeline, *more: Any) -> Any:
+        """Run a pass that keeps to one stream, from its tape if it has one."""
+        if timeline.table is not None:  # a packed batch's sizes seldom repeat
+            return work(inputs, masks, timeline, *more)
         setting = self.strict and torch.backends.cuda.matmul.fp32_precision  # see `product`
-        return player_of(self, way, setting)
+        return player_of(self, work, setting).run(work, inputs, masks, timeline, *more)
 
     def _forward(
         self, inputs: Sequence[Any], masks: Sequence[Any], times: Any, overlap: Overlap | None = None

@@ -33,7 +33,7 @@ def stack_backward(
     if lasting is not None:
         return _walk(*given, lasting)
     if not any(later):
-        return layers.player("backward").run(_walk, *given) if timeline.table is None else _walk(*given)
+        return layers.play(_walk, *given)
     with Overlap() as overlap:
         gradients = _walk(*given, overlap)
         overlap.finish()

@@ -47,7 +47,11 @@ class Plan(NamedTuple):
     forward: Pass
     backward: Pass | None
     scaled: bool  # fp32 through fp16 products
-    halves: int = 1  # 2 where each operand is split in a high and a low one, as TF32 is forbidden
+
+    @property
+    def halves(self) -> int:
+        """2 where each operand is split in a high and a low one, as TF32 is forbidden."""
+        return 1 + (isinstance(self.forward.tile, PortableTile) and self.forward.tile.split)
 
 
 def group_count(tile: Tile, batch: int, directions: int) -> int:

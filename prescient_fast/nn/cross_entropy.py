@@ -39,7 +39,7 @@ def linear_cross_entropy(
     shape = linear_weight.shape
     if len(shape) == 2 and reduction in _REDUCTIONS:
         if size_obstacle(target.numel(), linear_weight):
-            if input.dim() == 2 and (linear_bias is None or linear_bias.shape == (shape[0],)):
+            if input.dim() == 2 and (linear_bias is None or linear_bias.shape == shape[:1]):
                 # Skipping `F.cross_entropy`'s own Python pays for ours, which a tiny head would feel.
                 logits, code = F.linear(input, linear_weight, linear_bias), _REDUCTIONS[reduction]
                 return _cross_entropy(logits, target, weight, code, ignore_index, label_smoothing)

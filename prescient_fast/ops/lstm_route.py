@@ -113,7 +113,7 @@ def _plan(call: Call, device: torch.device, barred: dict[str, str]) -> "Plan | N
             shape = (call.steps, call.batch, call.hidden, call.layers)
             chosen = choose_wavefront(chosen, *shape, backward, gpu, barred) or chosen
         passes.append(chosen)
-    return Plan(passes[0], passes[1] if call.gradients else None, call.tf32 or call.split, 1 + call.split)
+    return Plan(passes[0], passes[1] if call.gradients else None, call.tf32 or call.split)
 
 
 def _speed_obstacle(call: Call, plan: "Plan", mixed: bool) -> str | None:

@@ -7,7 +7,7 @@ import torch
 
 import prescient_fast
 from prescient_fast.gpu import KNOWN
-from prescient_fast.nn.parity import Errors, relative_error
+from prescient_fast.nn.parity import _compare, _results
 from prescient_fast.ops.precision import split_fp32, strict_fp32
 from tests.accuracy import assert_accurate, lstm_case, uneven
 from tests.emulator import emulated_gpu
@@ -17,17 +17,12 @@ H100, RTX = KNOWN["H100"], KNOWN["RTX 3090"]
 pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 
 
-def results_of(module, x, state):
-    y, (h, c) = module(x, state)
-    return {"output": y if isinstance(y, torch.Tensor) else y.data, "h": h, "c": c}
-
-
 @torch.no_grad()
-def split_errors(stock, x, state, results=results_of):
+def split_errors(stock, x, state, results=_results):
     exact = results(copy.deepcopy(stock).double(), x.double(), [part.double() for part in state])
     with strict_fp32(), split_fp32():
         runs = [results(module, x, state) for module in (prescient_fast.convert(copy.deepcopy(stock)), stock)]
-    return {name: Errors(*(relative_error(run[name], exact[name]) for run in runs)) for name in exact}
+    return _compare(*runs, exact)
 
 
 @pytest.mark.parametrize(
